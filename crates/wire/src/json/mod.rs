@@ -1,0 +1,7 @@
+//! JSON: finding where a value ends, and presenting an object just as its protobuf form is presented.
+
+mod extent;
+mod object;
+
+pub(crate) use extent::Extent;
+pub(crate) use object::decode;

@@ -1,0 +1,96 @@
+use std::fmt;
+
+use serde::Deserialize;
+
+use crate::error::Cause;
+use crate::schema::{self, Message};
+use crate::{Encoding, Metadata, RawObject, Result, json, protobuf};
+
+/// An API version and kind, with its protobuf schema if it is built in.
+#[derive(Clone)]
+pub struct Kind {
+    api_version: String,
+    name: String,
+    schema: Option<&'static Message>,
+}
+
+/// Whether decoding includes `metadata.managedFields`, which is often half of an object and seldom read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ManagedFields {
+    /// Decode as if the object had none.
+    Skip,
+    /// Decode them.
+    Keep,
+}
+
+impl Kind {
+    /// Names a kind, such as `("apps/v1", "Deployment")`. Any kind can be read from JSON.
+    pub fn new(api_version: &str, name: &str) -> Self {
+        Self { api_version: api_version.into(), name: name.into(), schema: schema::find(api_version, name) }
+    }
+
+    /// The group and version, as in an object's `apiVersion`.
+    pub fn api_version(&self) -> &str {
+        &self.api_version
+    }
+
+    /// The name, as in an object's `kind`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The encoding to ask a server for.
+    ///
+    /// Alpha versions get JSON although they have a schema: a release may give their field numbers new meanings.
+    pub fn best_encoding(&self) -> Encoding {
+        if self.schema.is_some() && !self.api_version.contains("alpha") { Encoding::Protobuf } else { Encoding::Json }
+    }
+
+    /// Reads an object's metadata, and checks that no part of the object would be lost in decoding it later.
+    ///
+    /// Protobuf with a field that the schema table lacks fails with an error that
+    /// [`needs_json`](crate::Error::needs_json).
+    pub fn scan<'a>(&self, object: RawObject<'a>) -> Result<Metadata<'a>> {
+        #[derive(Deserialize)]
+        struct Scanned<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
+        }
+        if object.encoding == Encoding::Protobuf {
+            protobuf::verify(self.schema()?, object.bytes)?;
+        }
+        Ok(self.decode::<Scanned>(object, ManagedFields::Skip)?.metadata)
+    }
+
+    /// Decodes an object into any serde type, always with `apiVersion` and `kind`.
+    ///
+    /// Protobuf appears as the server's JSON would, except that nulls and empty lists are absent, and that objects
+    /// embedded in others (`volumeClaimTemplates`) have no `apiVersion` or `kind`.
+    pub fn decode<'a, T: Deserialize<'a>>(&self, object: RawObject<'a>, managed_fields: ManagedFields) -> Result<T> {
+        match object.encoding {
+            Encoding::Protobuf => protobuf::decode(self, self.schema()?, object.bytes, managed_fields),
+            Encoding::Json => json::decode(self, object.bytes, managed_fields),
+        }
+    }
+
+    /// The members that begin every decoded object.
+    pub(crate) fn type_members(&self) -> std::array::IntoIter<(&'static str, &str), 2> {
+        [("apiVersion", self.api_version()), ("kind", self.name())].into_iter()
+    }
+
+    fn schema(&self) -> Result<&'static Message> {
+        self.schema.ok_or_else(|| Cause::UnknownKind(self.to_string()).into())
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.api_version, self.name)
+    }
+}
+
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kind({self})")
+    }
+}
