@@ -1,0 +1,91 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use kube_lookout_wire::{Kind, Metadata, Packed, Packer};
+
+use super::DecodedCache;
+use super::common::{Common, Interner};
+use crate::ResourceType;
+use crate::reflector::Received;
+
+/// What all the entries of one cache need in order to be decoded.
+pub(crate) struct Origin {
+    pub(crate) resource: ResourceType,
+    pub(super) kind: Kind,
+    /// `None` for Secrets, whose values must not outlive their readers.
+    pub(super) decoded: Option<Arc<DecodedCache>>,
+}
+
+impl Origin {
+    pub(crate) fn new(resource: ResourceType, decoded: &Arc<DecodedCache>) -> Self {
+        Self { kind: resource.wire_kind(), decoded: (!resource.holds_secrets()).then(|| decoded.clone()), resource }
+    }
+}
+
+/// One state of one object. It never changes.
+pub(crate) struct Entry {
+    pub(super) common: Arc<Common>,
+    /// The name, the UID, then the version.
+    identity: Box<str>,
+    uid_start: u32,
+    version_start: u32,
+    pub(super) generation: i64,
+    pub(super) deleting: bool,
+    /// Unique in the process.
+    pub(super) serial: u64,
+    pub(super) packed: Packed,
+}
+
+impl Entry {
+    pub(crate) fn name(&self) -> &str {
+        &self.identity[..self.uid_start as usize]
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        self.common.namespace()
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        &self.identity[self.uid_start as usize..self.version_start as usize]
+    }
+
+    pub(crate) fn resource_version(&self) -> &str {
+        &self.identity[self.version_start as usize..]
+    }
+
+    /// Whether the server has sent this very state again. Without a version, there is no telling.
+    pub(crate) fn is_state(&self, metadata: &Metadata<'_>) -> bool {
+        let version = self.resource_version();
+        !version.is_empty() && version == &*metadata.resource_version && self.uid() == &*metadata.uid
+    }
+}
+
+/// Turns the objects of one watch into entries that share what they can.
+pub(crate) struct EntryMaker {
+    origin: Arc<Origin>,
+    packer: Packer,
+    interner: Interner,
+}
+
+impl EntryMaker {
+    pub(crate) fn new(origin: Arc<Origin>) -> Self {
+        let packer = if origin.resource.holds_secrets() { Packer::isolating() } else { Packer::sharing() };
+        Self { origin, packer, interner: Interner::default() }
+    }
+
+    pub(crate) fn make(&mut self, Received { object, metadata }: &Received<'_>) -> Arc<Entry> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let Metadata { name, uid, resource_version, namespace, generate_name, .. } = metadata;
+        let family = (!generate_name.is_empty()).then_some((&**namespace, &**generate_name));
+        Arc::new(Entry {
+            common: self.interner.intern(&self.origin, metadata),
+            identity: [&**name, uid, resource_version].concat().into(),
+            uid_start: name.len() as u32,
+            version_start: (name.len() + uid.len()) as u32,
+            generation: metadata.generation,
+            deleting: metadata.deleting,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            packed: self.packer.pack(*object, family),
+        })
+    }
+}

@@ -1,0 +1,104 @@
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use kube_lookout_wire::ManagedFields;
+use serde::de::DeserializeOwned;
+
+use super::postings::{Postings, Slot, Slots};
+use super::{DecodeError, Entry, object};
+use crate::report::report_panic;
+use crate::selector::LabelSelector;
+
+/// Follows the contents of a store, under its lock.
+pub(crate) trait Index: Any + Send + Sync {
+    fn update(&mut self, slot: Slot, old: Option<&Entry>, new: Option<&Entry>);
+}
+
+/// Files each object under the hashes of its labels. It gives candidates, which the selector must still pass.
+#[derive(Default)]
+pub(super) struct LabelIndex {
+    postings: Postings<u64>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl LabelIndex {
+    /// The fewest slots among which all matches lie, if the selector requires any value.
+    pub(super) fn candidates(&self, selector: &LabelSelector) -> Option<Vec<&Slots>> {
+        let filed = |key: &str, value: &str| self.postings.get(&self.hasher.hash_one((key, value)));
+        let choices = selector.required_values().map(|(key, values)| values.iter().filter_map(|value| filed(key, value)));
+        choices.map(Vec::from_iter).min_by_key(|sets| sets.iter().map(|slots| slots.len()).sum::<usize>())
+    }
+}
+
+impl Index for LabelIndex {
+    fn update(&mut self, slot: Slot, old: Option<&Entry>, new: Option<&Entry>) {
+        let [old, new] = [old, new].map(|entry| entry.map(|entry| entry.common.labels()));
+        if old != new {
+            for label in old.iter().flat_map(|labels| labels.iter()) {
+                self.postings.remove(self.hasher.hash_one(label), slot);
+            }
+            for label in new.iter().flat_map(|labels| labels.iter()) {
+                self.postings.insert(self.hasher.hash_one(label), slot);
+            }
+        }
+    }
+}
+
+type KeysOf<K> = Box<dyn Fn(&Entry) -> Result<Vec<K>, DecodeError> + Send + Sync>;
+
+/// Files each object under the keys that a user's function gives for it.
+pub(crate) struct CustomIndex<K> {
+    keys_of: KeysOf<K>,
+    postings: Postings<Arc<K>>,
+    /// By slot. Remembered, so that removal does not depend on the function giving the same keys twice.
+    filed_under: Vec<Box<[Arc<K>]>>,
+    unfit: BTreeMap<Slot, DecodeError>,
+}
+
+impl<K: Hash + Eq + Send + Sync + 'static> CustomIndex<K> {
+    pub(crate) fn new<V: DeserializeOwned, I: IntoIterator<Item = K>>(keys: impl Fn(V) -> I + Send + Sync + 'static) -> Self {
+        let keys_of = move |entry: &Entry| {
+            catch_unwind(AssertUnwindSafe(|| Ok(keys(object::view(entry, ManagedFields::Skip)?).into_iter().collect())))
+                .unwrap_or_else(|panic| Err(DecodeError::new::<V>(entry, format!("the index {}", report_panic(&*panic)))))
+        };
+        Self { keys_of: Box::new(keys_of), postings: Postings::default(), filed_under: Vec::new(), unfit: BTreeMap::new() }
+    }
+
+    pub(super) fn slots(&self, key: &K) -> impl Iterator<Item = Slot> + use<'_, K> {
+        self.postings.get(key).into_iter().flat_map(Slots::iter)
+    }
+
+    pub(super) fn unfit(&self) -> impl Iterator<Item = &DecodeError> {
+        self.unfit.values()
+    }
+}
+
+impl<K: Hash + Eq + Send + Sync + 'static> Index for CustomIndex<K> {
+    fn update(&mut self, slot: Slot, _: Option<&Entry>, new: Option<&Entry>) {
+        self.unfit.remove(&slot);
+        let keys = new.map_or(Ok(Vec::new()), &self.keys_of).unwrap_or_else(|error| {
+            self.unfit.insert(slot, error);
+            Vec::new()
+        });
+        if self.filed_under.len() <= slot {
+            self.filed_under.resize_with(slot + 1, Box::default);
+        }
+        let filed = &mut self.filed_under[slot];
+        if filed.iter().map(|key| &**key).eq(&keys) {
+            return;
+        }
+        for key in std::mem::take(filed) {
+            self.postings.remove(key, slot);
+        }
+        let file = |key| {
+            let key = Arc::new(key);
+            let key = self.postings.key(&key).cloned().unwrap_or(key);
+            self.postings.insert(key.clone(), slot);
+            key
+        };
+        *filed = keys.into_iter().map(file).collect();
+    }
+}

@@ -1,0 +1,25 @@
+use crate::selector::LabelSelector;
+
+/// Which objects to read from a cache. Both the namespace and the labels are looked up in an index.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub(crate) namespace: Option<String>,
+    pub(crate) labels: LabelSelector,
+}
+
+impl Query {
+    /// Everything in the cache.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// The objects in one namespace.
+    pub fn namespace(name: impl Into<String>) -> Self {
+        Self { namespace: Some(name.into()), ..Self::default() }
+    }
+
+    /// Narrows the query by labels.
+    pub fn labels(self, selector: LabelSelector) -> Self {
+        Self { labels: self.labels.and(selector), ..self }
+    }
+}

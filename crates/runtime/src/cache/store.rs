@@ -1,0 +1,182 @@
+use std::any::Any;
+use std::hash::{BuildHasher, Hash};
+use std::sync::{Arc, OnceLock};
+
+use foldhash::HashMap;
+use hashbrown::HashTable;
+use slab::Slab;
+
+use super::index::{CustomIndex, Index, LabelIndex};
+use super::postings::Slot;
+use super::{DecodeError, Entry};
+use crate::selector::LabelSelector;
+
+/// What a write did to a store.
+#[derive(Clone)]
+pub(crate) enum Change {
+    Added(Arc<Entry>),
+    Updated { old: Arc<Entry>, new: Arc<Entry> },
+    Deleted { last: Arc<Entry>, final_state_unknown: bool },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct IndexId(u64);
+
+/// The current entries of one informer, and their indexes.
+#[derive(Default)]
+pub(crate) struct Store {
+    slots: Slab<Arc<Entry>>,
+    /// By namespace, then by name, so the namespace index costs nothing.
+    names: HashMap<Box<str>, HashTable<Slot>>,
+    /// Built by the first query that can use it.
+    labels: OnceLock<LabelIndex>,
+    custom: HashMap<IndexId, Box<dyn Index>>,
+    indexes_added: u64,
+}
+
+impl Store {
+    pub(crate) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Entry>> {
+        self.find(namespace, name).map(|slot| &self.slots[slot])
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.slots.iter().map(|(_, entry)| entry)
+    }
+
+    pub(crate) fn select(&self, namespace: Option<&str>, labels: &LabelSelector) -> Vec<Arc<Entry>> {
+        let in_namespace = namespace.map(|namespace| self.names.get(namespace));
+        let scanned = in_namespace.map_or(self.len(), |names| names.map_or(0, HashTable::len));
+        let by_label = labels.required_values().next().and_then(|_| self.label_index().candidates(labels));
+        let by_label = by_label.filter(|sets| sets.iter().map(|slots| slots.len()).sum::<usize>() < scanned);
+
+        let matches = |entry: &&Arc<Entry>| {
+            namespace.is_none_or(|namespace| entry.namespace() == namespace) && labels.matches(&entry.common.labels())
+        };
+        let entry = |slot| &self.slots[slot];
+        match (by_label, in_namespace) {
+            (Some(sets), _) => sets.iter().flat_map(|slots| slots.iter()).map(entry).filter(matches).cloned().collect(),
+            (None, Some(names)) => names.into_iter().flatten().copied().map(entry).filter(matches).cloned().collect(),
+            (None, None) => self.entries().filter(matches).cloned().collect(),
+        }
+    }
+
+    /// Stores an object's newest state. One with the same name and another UID was deleted unseen.
+    pub(crate) fn put(&mut self, new: Arc<Entry>, changes: &mut Vec<Change>) {
+        match self.find(new.namespace(), new.name()) {
+            Some(slot) if Arc::ptr_eq(&self.slots[slot], &new) => {}
+            Some(slot) if self.slots[slot].uid() == new.uid() => {
+                let old = std::mem::replace(&mut self.slots[slot], new.clone());
+                self.reindex(slot, Some(&old), Some(&new));
+                changes.push(Change::Updated { old, new });
+            }
+            namesake => {
+                changes.extend(namesake.map(|slot| self.remove_unseen(slot)));
+                self.insert(&new);
+                changes.push(Change::Added(new));
+            }
+        }
+    }
+
+    /// Removes an object whose deletion was seen, with its final state.
+    pub(crate) fn delete(&mut self, last: Arc<Entry>, changes: &mut Vec<Change>) {
+        let Some(slot) = self.find(last.namespace(), last.name()) else { return };
+        changes.push(if self.slots[slot].uid() == last.uid() {
+            self.remove(slot);
+            Change::Deleted { last, final_state_unknown: false }
+        } else {
+            self.remove_unseen(slot)
+        });
+    }
+
+    /// Makes a list the whole content of one namespace, or of all. Deletions come first.
+    pub(crate) fn replace(&mut self, namespace: Option<&str>, listed: Vec<Arc<Entry>>, changes: &mut Vec<Change>) {
+        let mut is_listed = vec![false; self.slots.capacity()];
+        for slot in listed.iter().filter_map(|entry| self.find(entry.namespace(), entry.name())) {
+            is_listed[slot] = true;
+        }
+        let is_gone = |(slot, entry): &(Slot, &Arc<Entry>)| {
+            !is_listed[*slot] && namespace.is_none_or(|namespace| entry.namespace() == namespace)
+        };
+        for slot in self.slots.iter().filter(is_gone).map(|(slot, _)| slot).collect::<Vec<_>>() {
+            changes.push(self.remove_unseen(slot));
+        }
+        for entry in listed {
+            self.put(entry, changes);
+        }
+    }
+
+    pub(crate) fn add_index<K: Hash + Eq + Send + Sync + 'static>(&mut self, index: CustomIndex<K>) -> IndexId {
+        self.indexes_added += 1;
+        let id = IndexId(self.indexes_added);
+        self.custom.insert(id, Box::new(self.filled(index)));
+        id
+    }
+
+    /// The caller drops the index once the store is unlocked, since the user's function may own anything.
+    pub(crate) fn remove_index(&mut self, id: IndexId) -> impl Sized + use<> {
+        self.custom.remove(&id)
+    }
+
+    /// The entries under a key, and the errors of those whose keys are not known.
+    pub(crate) fn look_up<K: Hash + Eq + Send + Sync + 'static>(&self, id: IndexId, key: &K) -> (Vec<Arc<Entry>>, Vec<DecodeError>) {
+        let index: &dyn Any = &*self.custom[&id];
+        let index: &CustomIndex<K> = index.downcast_ref().expect("an index's handle has its key type");
+        (index.slots(key).map(|slot| self.slots[slot].clone()).collect(), index.unfit().cloned().collect())
+    }
+
+    fn label_index(&self) -> &LabelIndex {
+        self.labels.get_or_init(|| self.filled(LabelIndex::default()))
+    }
+
+    fn filled<I: Index>(&self, mut index: I) -> I {
+        self.slots.iter().for_each(|(slot, entry)| index.update(slot, None, Some(entry)));
+        index
+    }
+
+    fn find(&self, namespace: &str, name: &str) -> Option<Slot> {
+        let hash = self.names.hasher().hash_one(name);
+        self.names.get(namespace)?.find(hash, |&slot| self.slots[slot].name() == name).copied()
+    }
+
+    fn insert(&mut self, entry: &Arc<Entry>) {
+        let slot = self.slots.insert(entry.clone());
+        let hasher = self.names.hasher().clone();
+        let hash = |slot: &Slot| hasher.hash_one(self.slots[*slot].name());
+        let names = match self.names.get_mut(entry.namespace()) {
+            Some(names) => names,
+            None => self.names.entry(entry.namespace().into()).or_default(),
+        };
+        names.insert_unique(hash(&slot), slot, hash);
+        self.reindex(slot, None, Some(entry));
+    }
+
+    fn remove_unseen(&mut self, slot: Slot) -> Change {
+        Change::Deleted { last: self.remove(slot), final_state_unknown: true }
+    }
+
+    fn remove(&mut self, slot: Slot) -> Arc<Entry> {
+        let entry = self.slots.remove(slot);
+        let hash = self.names.hasher().hash_one(entry.name());
+        if let Some(names) = self.names.get_mut(entry.namespace())
+            && let Ok(found) = names.find_entry(hash, |&filed| filed == slot)
+        {
+            found.remove();
+            if names.is_empty() {
+                self.names.remove(entry.namespace());
+            }
+        }
+        self.reindex(slot, Some(&entry), None);
+        entry
+    }
+
+    fn reindex(&mut self, slot: Slot, old: Option<&Entry>, new: Option<&Entry>) {
+        if let Some(labels) = self.labels.get_mut() {
+            labels.update(slot, old, new);
+        }
+        self.custom.values_mut().for_each(|index| index.update(slot, old, new));
+    }
+}

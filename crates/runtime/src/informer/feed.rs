@@ -1,0 +1,89 @@
+use std::sync::Arc;
+
+use super::Failure;
+use super::shared::Shared;
+use super::state::Part;
+use crate::cache::{Change, Entry, EntryMaker};
+use crate::reflector::{Received, Sink};
+
+/// Carries what one reflector learns into an informer. Packing happens here, outside every lock.
+pub(super) struct Feed {
+    shared: Arc<Shared>,
+    part: Part,
+    maker: EntryMaker,
+    listed: Vec<Arc<Entry>>,
+    unflushed: Vec<Write>,
+    /// Empty between flushes; kept for its capacity.
+    changes: Vec<Change>,
+}
+
+enum Write {
+    Put(Arc<Entry>),
+    Delete(Arc<Entry>),
+}
+
+impl Feed {
+    pub(super) fn new(shared: Arc<Shared>, part: Part) -> Self {
+        let maker = EntryMaker::new(shared.origin.clone());
+        Self { shared, part, maker, listed: Vec::new(), unflushed: Vec::new(), changes: Vec::new() }
+    }
+
+    fn replace(&self, listed: Vec<Arc<Entry>>) {
+        self.shared.write(&mut Vec::new(), |store, changes| store.replace(self.part.as_deref(), listed, changes));
+    }
+}
+
+impl Sink for Feed {
+    fn listed(&mut self, item: &Received<'_>) {
+        // A relist keeps each unchanged entry, so there is never a second copy of the cache.
+        let cached = self.shared.store.read().get(&item.metadata.namespace, &item.metadata.name).cloned();
+        self.listed.push(cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.make(item)));
+    }
+
+    fn commit_list(&mut self) {
+        let listed = std::mem::take(&mut self.listed);
+        self.replace(listed);
+        self.live();
+    }
+
+    fn discard_list(&mut self) {
+        self.listed = Vec::new();
+    }
+
+    fn changed(&mut self, item: &Received<'_>) {
+        self.unflushed.push(Write::Put(self.maker.make(item)));
+    }
+
+    fn deleted(&mut self, item: &Received<'_>) {
+        self.unflushed.push(Write::Delete(self.maker.make(item)));
+    }
+
+    fn flush(&mut self) {
+        if self.unflushed.is_empty() {
+            return;
+        }
+        self.shared.write(&mut self.changes, |store, changes| {
+            for write in self.unflushed.drain(..) {
+                match write {
+                    Write::Put(entry) => store.put(entry, changes),
+                    Write::Delete(entry) => store.delete(entry, changes),
+                }
+            }
+        });
+    }
+
+    fn live(&mut self) {
+        if self.shared.update_health(|health| health.live(&self.part)) {
+            tracing::info!(resource = %self.shared.origin.resource, namespace = self.part, "up to date again");
+        }
+    }
+
+    fn failed(&mut self, failure: Failure) {
+        if failure.is_absence() {
+            self.replace(Vec::new());
+        }
+        if self.shared.update_health(|health| health.failed(&failure)) {
+            tracing::warn!("{failure}; retrying");
+        }
+    }
+}

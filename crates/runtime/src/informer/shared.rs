@@ -1,0 +1,114 @@
+//! What an informer's reflectors write and its handles read.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::State;
+use super::backlog::{Backlog, Notice};
+use super::state::{Health, Part};
+use crate::Scope;
+use crate::cache::{Change, Origin, Store};
+
+pub(super) struct Shared {
+    pub(super) origin: Arc<Origin>,
+    pub(super) scope: Scope,
+    pub(super) store: RwLock<Store>,
+    pub(super) state: watch::Sender<State>,
+    /// A copy of `Health::is_synced` that readers can check without a lock.
+    synced: AtomicBool,
+    /// Locked before the store, and held until all are told, so that subscribers see writes in order and a new one
+    /// misses nothing. Readers never take it.
+    audience: Mutex<Audience>,
+}
+
+struct Audience {
+    health: Health,
+    subscribers: Vec<Weak<Mutex<Backlog>>>,
+}
+
+impl Shared {
+    pub(super) fn new(origin: Origin, scope: Scope) -> Self {
+        let health = Health::new(parts(&scope));
+        Self {
+            origin: Arc::new(origin),
+            scope,
+            store: RwLock::default(),
+            state: watch::Sender::new(health.state()),
+            synced: AtomicBool::new(health.is_synced()),
+            audience: Mutex::new(Audience { health, subscribers: Vec::new() }),
+        }
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.synced.load(Ordering::Acquire)
+    }
+
+    /// Changes the store in one step, then tells the subscribers.
+    pub(super) fn write(&self, changes: &mut Vec<Change>, edit: impl FnOnce(&mut Store, &mut Vec<Change>)) {
+        let mut audience = self.audience.lock();
+        let mut store = self.store.write();
+        let len_before = store.len();
+        edit(&mut store, changes);
+        let objects = len_before.max(store.len());
+        drop(store);
+        audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects));
+        changes.clear();
+    }
+
+    /// Changes the health, and tells everyone what that means.
+    pub(super) fn update_health<R>(&self, edit: impl FnOnce(&mut Health) -> R) -> R {
+        let mut audience = self.audience.lock();
+        let was_failing = audience.health.state().failure().is_some();
+        let result = edit(&mut audience.health);
+        let state = audience.health.state();
+        let was_synced = self.synced.swap(audience.health.is_synced(), Ordering::Release);
+
+        let objects = self.store.read().len();
+        let notices = match (was_synced, was_failing, state.failure()) {
+            (false, ..) => self.status_notices(&state, objects),
+            (true, false, Some(failure)) => vec![Notice::Stale(Box::new(failure.clone()))],
+            (true, true, None) if matches!(state, State::Live) => vec![Notice::Live],
+            _ => Vec::new(),
+        };
+        audience.tell(|backlog| {
+            backlog.extend(notices.iter().cloned(), objects);
+            backlog.close_if(matches!(state, State::Stopped));
+        });
+        self.state.send_replace(state);
+        result
+    }
+
+    /// A backlog that begins with the current state, and receives every change after it.
+    pub(super) fn subscribe(&self) -> Arc<Mutex<Backlog>> {
+        let mut audience = self.audience.lock();
+        let (store, state) = (self.store.read(), audience.health.state());
+        let mut backlog = Backlog::default();
+        backlog.extend(store.entries().map(|entry| Notice::Change(Change::Added(entry.clone()))), store.len());
+        backlog.extend(self.status_notices(&state, store.len()), store.len());
+        backlog.close_if(matches!(state, State::Stopped));
+
+        let backlog = Arc::new(Mutex::new(backlog));
+        audience.subscribers.retain(|subscriber| subscriber.strong_count() > 0);
+        audience.subscribers.push(Arc::downgrade(&backlog));
+        backlog
+    }
+
+    /// What a subscriber that knows nothing of the state must be told.
+    fn status_notices(&self, state: &State, count: usize) -> Vec<Notice> {
+        let stale = state.failure().map(|failure| Notice::Stale(Box::new(failure.clone())));
+        if self.is_synced() { [Notice::Synced { count }].into_iter().chain(stale).collect() } else { Vec::new() }
+    }
+}
+
+impl Audience {
+    fn tell(&mut self, tell: impl Fn(&mut Backlog)) {
+        self.subscribers.retain(|subscriber| subscriber.upgrade().map(|backlog| tell(&mut backlog.lock())).is_some());
+    }
+}
+
+pub(super) fn parts(scope: &Scope) -> Vec<Part> {
+    scope.namespaces.as_ref().map_or(vec![None], |names| names.iter().cloned().map(Some).collect())
+}

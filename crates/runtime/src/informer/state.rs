@@ -1,0 +1,92 @@
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use super::Failure;
+
+/// How far an informer's cache can be trusted.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum State {
+    /// The first list has not arrived. Reads fail.
+    Syncing {
+        /// Why not, if a request has failed.
+        failure: Option<Failure>,
+    },
+    /// A watch is keeping the cache up to date.
+    Live,
+    /// Changes may be missing. Reads give the last known state, while the informer keeps trying.
+    Stale {
+        /// When the trouble was first noticed.
+        since: Instant,
+        /// The latest attempt.
+        failure: Failure,
+    },
+    /// The server does not accept the credentials, or RBAC does not allow the request. The informer keeps trying.
+    Forbidden(Failure),
+    /// The server does not serve the resource, so the cache is empty. The informer keeps trying.
+    Absent(Failure),
+    /// The factory was stopped. Reads give the last known state.
+    Stopped,
+}
+
+impl State {
+    /// The request that keeps the informer from being live.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Syncing { failure } => failure.as_ref(),
+            Self::Stale { failure, .. } | Self::Forbidden(failure) | Self::Absent(failure) => Some(failure),
+            Self::Live | Self::Stopped => None,
+        }
+    }
+}
+
+/// The part of an informer that one reflector fills: a namespace, or the whole cluster.
+pub(super) type Part = Option<String>;
+
+/// The health of each reflector of an informer, from which its one state follows.
+pub(super) struct Health {
+    unlisted: Vec<Part>,
+    failing: BTreeMap<Part, (Instant, Failure)>,
+    stopped: bool,
+}
+
+impl Health {
+    pub(super) fn new(parts: Vec<Part>) -> Self {
+        Self { unlisted: parts, failing: BTreeMap::new(), stopped: false }
+    }
+
+    /// Never goes back to false.
+    pub(super) fn is_synced(&self) -> bool {
+        self.unlisted.is_empty()
+    }
+
+    /// Gives whether the part was failing.
+    pub(super) fn live(&mut self, part: &Part) -> bool {
+        self.unlisted.retain(|unlisted| unlisted != part);
+        self.failing.remove(part).is_some()
+    }
+
+    /// Gives whether this is news, rather than the same failure again.
+    pub(super) fn failed(&mut self, failure: &Failure) -> bool {
+        let earlier = self.failing.remove(&failure.namespace);
+        let since = earlier.as_ref().map_or_else(Instant::now, |&(since, _)| since);
+        self.failing.insert(failure.namespace.clone(), (since, failure.clone()));
+        earlier.is_none_or(|(_, earlier)| earlier.cause.code() != failure.cause.code())
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    pub(super) fn state(&self) -> State {
+        let worst = self.failing.values().min_by_key(|(since, failure)| (!failure.is_refusal(), *since)).cloned();
+        match worst {
+            _ if self.stopped => State::Stopped,
+            Some((_, failure)) if matches!(failure.cause.code(), Some(401 | 403)) => State::Forbidden(failure),
+            Some((_, failure)) if failure.is_absence() => State::Absent(failure),
+            _ if !self.is_synced() => State::Syncing { failure: worst.map(|(_, failure)| failure) },
+            Some((since, failure)) => State::Stale { since, failure },
+            None => State::Live,
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Kubernetes informers and controllers, on a cache that keeps objects as packed wire bytes.
+//!
+//! Data flows one way, through one module a stage:
+//!
+//! | Stage | Job |
+//! |---|---|
+//! | [`client`], [`source`] | Reach a cluster, and give the bytes of lists and watches |
+//! | reflector | List, watch, resume, relist and back off |
+//! | [`cache`] | Keep each [`Object`] packed, and decode it into whatever type a reader asks for |
+//! | [`informer`] | Share one watch among any number of readers, indexes and subscribers |
+//! | [`queue`] | Hand keys to workers, one at a time, with delays and retries |
+//! | [`controller`] | Run a reconcile function for each object that changes |
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_lookout::{Event, Informers, Scope};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let informers = Informers::new(kube_lookout::client::Connect::default().connect().await?);
+//! let pods = informers.get::<Pod>(Scope::all_namespaces().labels("app=web")?);
+//! let mut events = pods.subscribe();
+//! while let Some(event) = events.next().await {
+//!     if let Event::Added(pod) = event {
+//!         println!("{} runs {:?}", pod.name(), pod.decode()?.spec);
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+mod backoff;
+pub mod cache;
+pub mod client;
+pub mod controller;
+pub mod informer;
+pub mod queue;
+mod reflector;
+mod report;
+mod resource;
+mod scope;
+pub mod selector;
+pub mod source;
+
+pub use backoff::Backoff;
+#[doc(no_inline)]
+pub use {
+    cache::{Object, ObjectKey, Query},
+    controller::{Action, Controller},
+    informer::{Event, Informer, Informers},
+};
+pub use report::report;
+pub use resource::ResourceType;
+pub use scope::Scope;

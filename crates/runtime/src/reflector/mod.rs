@@ -1,0 +1,71 @@
+//! Keeps a [`Sink`] equal to one collection on the server. [`plan`] decides what to ask for; [`driver`] asks.
+
+mod driver;
+mod plan;
+
+use std::fmt;
+
+use kube_lookout_wire::{Metadata, RawObject};
+
+pub(crate) use self::driver::Reflector;
+use crate::ResourceType;
+use crate::source::SourceError;
+
+/// An object from the server, checked and scanned.
+pub(crate) struct Received<'a> {
+    pub(crate) object: RawObject<'a>,
+    pub(crate) metadata: Metadata<'a>,
+}
+
+/// Where a reflector puts what it learns.
+pub(crate) trait Sink: Send {
+    /// Adds an item to the list in progress. Readers must not see it before the list is whole.
+    fn listed(&mut self, item: &Received<'_>);
+    /// Makes the listed items the whole content.
+    fn commit_list(&mut self);
+    fn discard_list(&mut self);
+    fn changed(&mut self, item: &Received<'_>);
+    fn deleted(&mut self, item: &Received<'_>);
+    /// Publishes the changes since the last flush.
+    fn flush(&mut self);
+    /// A resumed watch has proved to work.
+    fn live(&mut self);
+    fn failed(&mut self, failure: Failure);
+}
+
+/// A request that failed, so that an informer is not up to date.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Failure {
+    /// `list` or `watch`.
+    pub verb: &'static str,
+    /// What was asked about.
+    pub resource: ResourceType,
+    /// `None` for the whole cluster.
+    pub namespace: Option<String>,
+    /// What went wrong.
+    pub cause: SourceError,
+}
+
+impl Failure {
+    /// Whether the server turned the request down, so that someone has to act before a retry can work.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.cause.code(), Some(400..500)) && !matches!(self.cause.code(), Some(408 | 410 | 429))
+    }
+
+    pub(crate) fn is_absence(&self) -> bool {
+        self.cause.code() == Some(404)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {} {}", self.verb, self.resource)?;
+        if let Some(namespace) = &self.namespace {
+            write!(f, " in namespace {namespace:?}")?;
+        }
+        write!(f, ": {}", self.cause)
+    }
+}
+
+impl std::error::Error for Failure {}

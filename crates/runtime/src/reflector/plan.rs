@@ -1,0 +1,220 @@
+//! What to ask the server next, and when. No I/O, and no clock.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Backoff;
+use crate::source::{Encoding, SourceError, Verb};
+
+const PAGE_SIZE: u32 = 500;
+/// Each delay is cut by up to half at random, so that clients which failed together do not return together.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(800), Duration::from_secs(30));
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// A watch that ends sooner has failed, whatever it says.
+pub(super) const SHORTEST_WATCH: Duration = Duration::from_secs(1);
+/// A watch that lasts this long shows that the trouble is over.
+const HEALTHY_WATCH: Duration = Duration::from_secs(30);
+
+pub(super) struct Plan {
+    step: Step,
+    encoding: Encoding,
+    failures: u32,
+    /// When the request began or, for a streaming list, when it turned into a watch.
+    started: Instant,
+    random: fastrand::Rng,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Step {
+    StreamList,
+    List { paged: bool },
+    /// The sink holds the state at this version. It never comes from an item of a list, as those are in no order.
+    Watch { after: String },
+}
+
+/// What follows the end of a request.
+#[derive(Debug, Default)]
+pub(super) struct Verdict {
+    pub(super) delay: Duration,
+    /// Set when the sink should hear that it is out of date, with the verb that failed.
+    pub(super) failure: Option<(&'static str, SourceError)>,
+}
+
+impl Plan {
+    pub(super) fn new(encoding: Encoding, random: fastrand::Rng, now: Instant) -> Self {
+        Self { step: Step::StreamList, encoding, failures: 0, started: now, random }
+    }
+
+    /// Lists never name a version, so they cannot go back in time, whichever server answers.
+    pub(super) fn begin(&mut self, now: Instant) -> (Verb, Encoding) {
+        self.started = now;
+        let timeout = Duration::from_secs(self.random.u64(300..600));
+        let verb = match &self.step {
+            Step::StreamList => Verb::StreamList { timeout },
+            Step::List { paged } => Verb::List { limit: paged.then_some(PAGE_SIZE), continue_token: None },
+            Step::Watch { after } => Verb::Watch { after: after.clone(), timeout },
+        };
+        (verb, self.encoding)
+    }
+
+    /// The sink has a whole list.
+    pub(super) fn listed(&mut self, version: &str, now: Instant) {
+        self.started = now;
+        self.step = Step::Watch { after: version.into() };
+    }
+
+    /// The sink has every change up to this version.
+    pub(super) fn advanced(&mut self, version: &str) {
+        if let Step::Watch { after } = &mut self.step {
+            version.clone_into(after);
+        }
+    }
+
+    /// The request is over. `None` means that the server ended a watch in good order.
+    pub(super) fn ended(&mut self, error: Option<SourceError>, now: Instant) -> Verdict {
+        let lasted = now - self.started;
+        if matches!(self.step, Step::Watch { .. }) && lasted >= HEALTHY_WATCH {
+            self.failures = 0;
+        }
+        if self.encoding == Encoding::Protobuf && error.as_ref().is_some_and(calls_for_json) {
+            self.encoding = Encoding::Json;
+            return Verdict::default();
+        }
+        let was_cut = error.as_ref().is_none_or(is_cut);
+        let error = error.unwrap_or_else(|| SourceError::Connection("the server ended the watch at once".into()));
+        match (&self.step, error.code()) {
+            (Step::StreamList, Some(429)) => self.back_off("watch", error),
+            // Servers refuse streaming in many ways. If the trouble is something else, the list will meet it too.
+            (Step::StreamList, _) => self.go_to(Step::List { paged: true }),
+            // The pages took longer than the server keeps history, and would again.
+            (Step::List { paged: true }, Some(410)) => self.go_to(Step::List { paged: false }),
+            (Step::List { .. }, _) => {
+                self.step = Step::StreamList;
+                self.back_off("list", error)
+            }
+            (Step::Watch { .. }, _) if was_cut && lasted >= SHORTEST_WATCH => Verdict::default(),
+            (Step::Watch { .. }, _) => {
+                if !can_resume_after(&error) {
+                    self.step = Step::StreamList;
+                }
+                self.back_off("watch", error)
+            }
+        }
+    }
+
+    /// A watch could not be opened. However long that took, it was not a working watch that got cut.
+    pub(super) fn never_opened(&mut self, now: Instant) {
+        self.started = now;
+    }
+
+    fn go_to(&mut self, step: Step) -> Verdict {
+        self.step = step;
+        Verdict::default()
+    }
+
+    fn back_off(&mut self, verb: &'static str, error: SourceError) -> Verdict {
+        self.failures = self.failures.saturating_add(1);
+        let delay = BACKOFF.delay(self.failures).mul_f64(0.5 + self.random.f64() / 2.0);
+        Verdict { delay: delay.max(retry_after(&error)), failure: Some((verb, error)) }
+    }
+}
+
+fn calls_for_json(error: &SourceError) -> bool {
+    // Some extension servers answer 406 although JSON was offered as well.
+    matches!(error, SourceError::Unreadable(error) if error.needs_json()) || error.code() == Some(406)
+}
+
+fn is_cut(error: &SourceError) -> bool {
+    matches!(error, SourceError::Connection(_))
+}
+
+/// Whether the same watch may work later. If in doubt, a relist is the safe answer.
+fn can_resume_after(error: &SourceError) -> bool {
+    match error {
+        SourceError::Connection(_) | SourceError::Timeout(_) => true,
+        SourceError::Status(status) => matches!(status.code, 401 | 403 | 429 | 502 | 503),
+        SourceError::Unreadable(_) | SourceError::Protocol(_) => false,
+    }
+}
+
+fn retry_after(error: &SourceError) -> Duration {
+    let SourceError::Status(status) = error else { return Duration::ZERO };
+    let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
+    Duration::from_secs(seconds.into()).min(LONGEST_RETRY_AFTER)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn status(code: u16) -> Option<SourceError> {
+        Some(SourceError::status(code, "no"))
+    }
+
+    fn watching(seed: u64, now: Instant) -> Plan {
+        let mut plan = Plan::new(Encoding::Protobuf, fastrand::Rng::with_seed(seed), now);
+        plan.listed("7", now);
+        plan
+    }
+
+    #[test]
+    fn a_refused_stream_falls_back_to_pages_and_expired_pages_to_one_list() {
+        let now = Instant::now();
+        let mut plan = Plan::new(Encoding::Json, fastrand::Rng::with_seed(0), now);
+        for (code, limit) in [(500, Some(PAGE_SIZE)), (410, None)] {
+            let verdict = plan.ended(status(code), now);
+            assert!(verdict.delay.is_zero() && verdict.failure.is_none());
+            assert_eq!(plan.begin(now).0, Verb::List { limit, continue_token: None });
+        }
+        assert!(plan.ended(status(410), now).failure.is_some());
+    }
+
+    #[test]
+    fn a_watch_resumes_unless_its_history_is_in_doubt() {
+        let now = Instant::now();
+        for (error, resumes) in [(None, true), (status(429), true), (status(403), true), (status(410), false), (status(504), false)] {
+            let mut plan = watching(0, now);
+            plan.advanced("9");
+            plan.ended(error, now + SHORTEST_WATCH);
+            assert_eq!(plan.step, if resumes { Step::Watch { after: "9".into() } } else { Step::StreamList });
+        }
+    }
+
+    #[test]
+    fn delays_grow_with_jitter_until_a_watch_stays_up() {
+        let now = Instant::now();
+        let delays = |plan: &mut Plan| [(); 9].map(|()| plan.ended(status(503), now).delay);
+        let mut plan = watching(1, now);
+        let first = delays(&mut plan);
+        assert_ne!(first, delays(&mut watching(2, now)));
+        for (delay, failures) in first.into_iter().zip(1..) {
+            assert!((BACKOFF.delay(failures) / 2..=BACKOFF.delay(failures)).contains(&delay));
+        }
+        assert!(plan.ended(status(503), now + HEALTHY_WATCH).delay <= BACKOFF.delay(1));
+    }
+
+    proptest! {
+        #[test]
+        fn no_run_of_instant_answers_makes_a_hot_loop(seed: u64, answers in prop::collection::vec(0..9usize, 0..200)) {
+            let now = Instant::now();
+            let mut plan = Plan::new(Encoding::Protobuf, fastrand::Rng::with_seed(seed), now);
+            let mut without_delay = 0;
+            for answer in answers {
+                let (verb, _) = plan.begin(now);
+                let delay = match (answer, verb) {
+                    (0, Verb::List { .. }) => {
+                        plan.listed("7", now);
+                        Duration::ZERO
+                    }
+                    (0 | 1, _) => plan.ended(None, now).delay,
+                    _ => plan.ended(status([403, 404, 406, 410, 429, 500, 503][answer - 2]), now).delay,
+                };
+                without_delay = if delay.is_zero() { without_delay + 1 } else { 0 };
+                prop_assert!(without_delay <= 4);
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Where informers get their bytes. [`kube::Client`] is a [`Source`]; so can a recording or a test's script be.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::{BoxStream, Stream, StreamExt};
+use kube::core::Status;
+pub use kube_lookout_wire::Encoding;
+
+use crate::ResourceType;
+use crate::selector::{FieldSelector, LabelSelector};
+
+/// Answers lists and watches as an API server does. Retries and deadlines are the caller's job.
+pub trait Source: Send + Sync + 'static {
+    /// Begins a response. Dropping the future or the response abandons the request.
+    fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>>;
+}
+
+/// A list or watch of one resource.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// What to ask about.
+    pub resource: ResourceType,
+    /// `None` for the whole cluster.
+    pub namespace: Option<String>,
+    /// The source must leave out objects that do not match.
+    pub labels: LabelSelector,
+    /// The source must leave out objects that do not match.
+    pub fields: FieldSelector,
+    /// The encoding to use if the source can. JSON is always accepted.
+    pub encoding: Encoding,
+    /// What to ask for.
+    pub verb: Verb,
+}
+
+/// The three requests that a reflector makes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verb {
+    /// A watch that begins with an `ADDED` for each current object, then a bookmark with the annotation
+    /// `k8s.io/initial-events-end`. A source may refuse it, and is then asked for a list.
+    StreamList {
+        /// When the source should end the watch.
+        timeout: Duration,
+    },
+    /// One page of the current objects, never from a stale copy.
+    List {
+        /// The most items wanted, which a source may exceed.
+        limit: Option<u32>,
+        /// The token from the page before.
+        continue_token: Option<String>,
+    },
+    /// The changes after a version.
+    Watch {
+        /// The version of the last list, event or bookmark.
+        after: String,
+        /// When the source should end the watch.
+        timeout: Duration,
+    },
+}
+
+/// The body of a successful response.
+pub struct Response {
+    pub(crate) encoding: Encoding,
+    pub(crate) body: BoxStream<'static, Result<Bytes, SourceError>>,
+}
+
+impl Response {
+    /// The bytes may be cut into chunks anywhere.
+    pub fn new(encoding: Encoding, body: impl Stream<Item = Result<Bytes, SourceError>> + Send + 'static) -> Self {
+        Self { encoding, body: body.boxed() }
+    }
+}
+
+/// Why a request failed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceError {
+    /// The server answered with an error.
+    #[error("{} ({} {})", .0.message, .0.code, .0.reason)]
+    Status(Box<Status>),
+    /// The server could not be reached, or the connection broke.
+    #[error("{0}")]
+    Connection(String),
+    /// Nothing came in time.
+    #[error("no answer for {} s", .0.as_secs())]
+    Timeout(Duration),
+    /// The response could not be read.
+    #[error("unreadable response: {0}")]
+    Unreadable(#[from] kube_lookout_wire::Error),
+    /// The response could be read, but breaks the API's rules.
+    #[error("{0}")]
+    Protocol(String),
+}
+
+impl SourceError {
+    /// An answer with an HTTP status code, such as `(410, "too old resource version")`.
+    pub fn status(code: u16, message: &str) -> Self {
+        let reason = http::StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason());
+        Self::Status(Status::failure(message, reason.unwrap_or("Error")).with_code(code).boxed())
+    }
+
+    /// The HTTP status code, if the server answered with an error.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// Reads the `Status` in the body of an error response or of an `ERROR` event.
+    pub(crate) fn from_status_object(object: kube_lookout_wire::RawObject<'_>) -> Self {
+        match kube_lookout_wire::Kind::new("v1", "Status").decode(object, kube_lookout_wire::ManagedFields::Skip) {
+            Ok(status) => Self::Status(status),
+            Err(error) => error.into(),
+        }
+    }
+}
