@@ -5,6 +5,7 @@ use futures::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http_body_util::BodyExt;
 use kube::client::Body;
+use kube::core::response::StatusDetails;
 use kube_lookout_wire::{Encoding, RawObject};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -61,8 +62,10 @@ async fn refusal(code: u16, retry_after: Option<u32>, response: Response) -> Sou
     };
     let status = object.map(SourceError::from_status_object).filter(|error| error.code() == Some(code));
     let mut error = status.unwrap_or_else(|| SourceError::status(code, &excerpt(&body)));
-    if let (SourceError::Status(status), Some(seconds)) = (&mut error, retry_after) {
-        status.details.get_or_insert_default().retry_after_seconds = seconds;
+    if let (SourceError::Status(status), Some(retry_after_seconds)) = (&mut error, retry_after) {
+        let [name, group, kind, uid] = Default::default();
+        let none = StatusDetails { name, group, kind, uid, causes: Vec::new(), retry_after_seconds };
+        status.details = Some(StatusDetails { retry_after_seconds, ..status.details.take().unwrap_or(none) });
     }
     error
 }

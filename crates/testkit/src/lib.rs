@@ -1,0 +1,36 @@
+//! Real Kubernetes for tests, with no conda, Go, Docker or root.
+//!
+//! - [`ControlPlane`] runs etcd and kube-apiserver on loopback, and [`Kubectl`] is the real kubectl for it.
+//! - [`SimulatedNodes`] play the kubelet's part.
+//! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
+//!
+//! ```no_run
+//! use std::sync::LazyLock;
+//! use kube_lookout_testkit::ControlPlane;
+//!
+//! // One for all the tests. Its processes and files go when the test binary ends, however it ends.
+//! static CLUSTER: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::builder().start().unwrap());
+//!
+//! # async fn example() -> Result<(), kube_lookout_testkit::Error> {
+//! let kubectl = CLUSTER.kubectl().in_new_namespace()?;
+//! kubectl.run(["create", "configmap", "settings"])?;
+//! let client = CLUSTER.client().await?;
+//! # Ok(()) }
+//! ```
+
+mod binaries;
+mod control_plane;
+mod error;
+mod kubectl;
+mod nodes;
+pub mod script;
+mod wait;
+
+pub use binaries::Binaries;
+pub use control_plane::{Builder, ControlPlane};
+pub use error::Error;
+pub use kubectl::Kubectl;
+pub use nodes::SimulatedNodes;
+pub use wait::eventually;
+
+type Result<T> = std::result::Result<T, Error>;
