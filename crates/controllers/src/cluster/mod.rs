@@ -1,0 +1,3 @@
+//! Controllers that keep the cluster itself in order.
+
+pub(crate) mod service_account;

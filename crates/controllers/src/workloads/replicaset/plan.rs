@@ -1,0 +1,163 @@
+//! What a ReplicaSet needs, given its pods. No I/O, and no clock.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+
+use super::member::{Member, Phase};
+
+/// The most creates or deletes in one pass, so that a huge ReplicaSet does not keep a worker to itself.
+pub(super) const BURST: usize = 500;
+const REPLICA_FAILURE: &str = "ReplicaFailure";
+
+/// How an attempt to reach the right number of pods went.
+#[derive(Debug)]
+pub(super) enum Scaling {
+    NotTried,
+    Worked,
+    Failed { reason: &'static str, message: String },
+}
+
+pub(super) fn wanted(set: &ReplicaSet) -> usize {
+    set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1).try_into().unwrap_or(0)
+}
+
+pub(super) fn owner_reference(set: &ReplicaSet) -> Option<OwnerReference> {
+    set.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner })
+}
+
+pub(super) fn new_pod(set: &ReplicaSet, name: &str) -> Pod {
+    let template = set.spec.as_ref().and_then(|spec| spec.template.clone()).unwrap_or_default();
+    let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.unwrap_or_default();
+    let metadata = ObjectMeta {
+        name: Some(name.into()),
+        generate_name: Some(format!("{}-", set.name_any())),
+        owner_references: owner_reference(set).map(|owner| vec![owner]),
+        labels,
+        annotations,
+        finalizers,
+        ..ObjectMeta::default()
+    };
+    Pod { metadata, spec: template.spec, status: None }
+}
+
+/// A name such as the server would generate: at most 63 characters, with a suffix that cannot spell a word.
+pub(super) fn new_pod_name(set: &ReplicaSet, random: &mut fastrand::Rng) -> String {
+    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = std::iter::repeat_with(|| char::from(ALPHABET[random.usize(..ALPHABET.len())])).take(5);
+    set.name_any().chars().chain(['-']).take(58).chain(suffix).collect()
+}
+
+/// Sorts the pods that are least missed to the front. `crowding` counts related pods by node.
+///
+/// Ages are compared by powers of two, so that pods of a similar age go in no fixed pattern.
+pub(super) fn sort_for_deletion(members: &mut [Member], crowding: &HashMap<String, usize>, now: Timestamp) {
+    let age = |since: Timestamp| now.duration_since(since).as_nanos().checked_ilog2();
+    members.sort_by_cached_key(|pod| {
+        let progress = [Phase::Unknown, Phase::Running].iter().position(|&phase| phase == pod.phase);
+        let crowd = pod.node.as_ref().and_then(|node| crowding.get(node));
+        let usefulness = (pod.node.is_some(), progress, pod.is_ready, pod.deletion_cost, Reverse(crowd));
+        (usefulness, pod.ready_since.and_then(age), Reverse(pod.restarts), age(pod.created), pod.uid.clone())
+    });
+}
+
+/// The status, and how soon another ready pod will become available.
+pub(super) fn status(set: &ReplicaSet, members: &[Member], scaling: &Scaling, now: Timestamp) -> (ReplicaSetStatus, Option<Duration>) {
+    let min_ready = SignedDuration::from_secs(set.spec.as_ref().and_then(|spec| spec.min_ready_seconds).unwrap_or(0).into());
+    let wait = |pod: &Member| match pod.ready_since {
+        _ if !pod.is_ready => None,
+        _ if min_ready.is_zero() => Some(Duration::ZERO),
+        since => Some((min_ready - now.duration_since(since?)).try_into().unwrap_or_default()),
+    };
+    // The server leaves out zeros, and a status must compare equal to its stored form.
+    let count = |counts: &dyn Fn(&Member) -> bool| Some(members.iter().filter(|pod| counts(pod)).count() as i32).filter(|&n| n > 0);
+
+    let old = set.status.clone().unwrap_or_default();
+    let status = ReplicaSetStatus {
+        replicas: members.len() as i32,
+        fully_labeled_replicas: count(&|pod| pod.has_template_labels),
+        ready_replicas: count(&|pod| pod.is_ready),
+        available_replicas: count(&|pod| wait(pod) == Some(Duration::ZERO)),
+        observed_generation: set.metadata.generation,
+        conditions: conditions(old.conditions.clone().unwrap_or_default(), scaling, now),
+        ..old
+    };
+    (status, members.iter().filter_map(wait).filter(|wait| !wait.is_zero()).min())
+}
+
+fn conditions(mut conditions: Vec<ReplicaSetCondition>, scaling: &Scaling, now: Timestamp) -> Option<Vec<ReplicaSetCondition>> {
+    match scaling {
+        Scaling::Worked => conditions.retain(|condition| condition.type_ != REPLICA_FAILURE),
+        // Rewriting the message would wake the ReplicaSet at once, and so defeat its back-off.
+        Scaling::Failed { reason, message } if conditions.iter().all(|condition| condition.type_ != REPLICA_FAILURE) => {
+            conditions.push(ReplicaSetCondition {
+                type_: REPLICA_FAILURE.into(),
+                status: "True".into(),
+                reason: Some((*reason).into()),
+                message: Some(message.clone()),
+                last_transition_time: Some(Time(now)),
+            });
+        }
+        Scaling::Failed { .. } | Scaling::NotTried => {}
+    }
+    Some(conditions).filter(|conditions| !conditions.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn ready(since: i64) -> Member {
+        Member { node: Some("quiet".into()), phase: Phase::Running, is_ready: true, ready_since: Some(at(since)), ..Member::default() }
+    }
+
+    #[test]
+    fn the_least_useful_pod_goes_first() {
+        let unready = Member { is_ready: false, ready_since: None, ..ready(0) };
+        let expected = [
+            Member { node: None, ..ready(0) },
+            Member { phase: Phase::Pending, ..ready(0) },
+            Member { phase: Phase::Unknown, ..unready.clone() },
+            unready,
+            Member { deletion_cost: -1, ..ready(0) },
+            Member { node: Some("crowded".into()), ..ready(0) },
+            ready(990),
+            Member { restarts: (1, 0), ..ready(0) },
+            Member { restarts: (0, 5), ..ready(0) },
+            Member { created: at(990), ..ready(0) },
+            ready(0),
+        ];
+        let mut members: Vec<_> = (0..).zip(expected).map(|(rank, pod)| Member { name: format!("{rank:02}"), ..pod }).collect();
+        members.reverse();
+        sort_for_deletion(&mut members, &HashMap::from_iter([("crowded".into(), 3), ("quiet".into(), 1)]), at(1000));
+        assert!(members.is_sorted_by_key(|pod| &pod.name), "{members:#?}");
+    }
+
+    #[test]
+    fn a_pod_is_available_after_min_ready_seconds() {
+        let set = serde_json::from_value(json!({"metadata": {}, "spec": {"minReadySeconds": 10, "selector": {}}})).unwrap();
+        let (status, wait) = status(&set, &[ready(80), ready(93), ready(99), Member::default()], &Scaling::Worked, at(100));
+        assert_eq!((status.replicas, status.ready_replicas, status.available_replicas), (4, Some(3), Some(1)));
+        assert_eq!(wait, Some(Duration::from_secs(3)));
+    }
+
+    #[test]
+    fn a_long_name_is_cut_to_leave_room_for_the_suffix() {
+        let set = serde_json::from_value(json!({"metadata": {"name": "a".repeat(253)}})).unwrap();
+        let name = new_pod_name(&set, &mut fastrand::Rng::with_seed(1));
+        assert_eq!((name.len(), name.matches('a').count()), (63, 58));
+    }
+}
