@@ -1,1 +1,75 @@
-fn main(){}
+//! The `lookout` command.
+
+mod cluster;
+mod controllers;
+mod decode;
+mod dev;
+mod duration;
+mod input;
+mod logging;
+mod output;
+mod run;
+mod signals;
+mod watch;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use self::logging::Logging;
+
+/// Watch a Kubernetes cluster, run controllers against one, or start one of your own.
+#[derive(Parser)]
+#[command(name = "lookout", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a local cluster: a real API server, simulated nodes and Lookout's controllers
+    Dev(dev::Dev),
+    /// Print every change to some objects, and say when changes may be missing
+    Watch(watch::Watch),
+    /// Print a protobuf object or list, from the API server or from etcd, as JSON
+    Decode(decode::Decode),
+    /// Run controllers against a cluster
+    Run(run::Run),
+    /// List the controllers
+    Controllers,
+}
+
+fn main() -> ExitCode {
+    let Cli { command, logging } = Cli::parse();
+    logging.install(matches!(command, Command::Watch(_)));
+    match command.execute() {
+        Err(error) if !error.is::<output::Closed>() => {
+            logging.report_failure(&kube_lookout::report(&*error));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+impl Command {
+    fn execute(self) -> anyhow::Result<()> {
+        let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+        let outcome = runtime.block_on(async {
+            let stop = signals::stop_token().context("cannot listen for signals")?;
+            match self {
+                Self::Dev(dev) => dev.run(stop).await,
+                Self::Watch(watch) => watch.run(stop).await,
+                Self::Decode(decode) => stop.run_until_cancelled(decode.run()).await.unwrap_or(Ok(())),
+                Self::Run(run) => run.run(stop).await,
+                Self::Controllers => output::print(controllers::table()).await,
+            }
+        });
+        // A thread may be stuck on a pipe, or in a download.
+        runtime.shutdown_background();
+        outcome
+    }
+}

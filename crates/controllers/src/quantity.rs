@@ -29,7 +29,8 @@ mod tests {
     #[test]
     fn every_notation_is_read() {
         let read = |text: &str| millis(&Quantity(text.into()));
-        let cases = [("2", 2000), ("250m", 250), (".5", 500), ("1.5Ki", 1_536_000), ("1n", 1), ("12e2", 1_200_000), ("0", 0)];
+        let cases =
+            [("2", 2000), ("250m", 250), (".5", 500), ("1.5Ki", 1_536_000), ("1n", 1), ("12e2", 1_200_000), ("0", 0)];
         for (text, expected) in cases.into_iter().chain([("1E", 10u128.pow(21)), ("1e-3", 1), ("9e999", u128::MAX)]) {
             assert_eq!(read(text), Some(expected), "{text}");
         }

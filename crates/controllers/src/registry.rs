@@ -97,14 +97,26 @@ impl Selection {
         })
     }
 
+    /// Whether it has the controller of this name.
+    pub fn includes(&self, name: &str) -> bool {
+        self.controllers().any(|controller| controller.name == name)
+    }
+
     /// Runs them until `stop` completes or one fails, then waits for their work in flight.
     ///
     /// They read through `informers`, so they share watches with each other and with the caller.
-    pub async fn run(&self, client: kube::Client, informers: Informers, stop: impl Future<Output = ()>) -> Result<(), RunError> {
+    pub async fn run(
+        &self,
+        client: kube::Client,
+        informers: Informers,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), RunError> {
         let environment = Environment { client, informers, stop: CancellationToken::new() };
         let run = async |controller: &Registration| {
             let _stops_the_others = environment.stop.clone().drop_guard();
-            (controller.run)(environment.clone()).await.map_err(|source| RunError { controller: controller.name, source })
+            (controller.run)(environment.clone())
+                .await
+                .map_err(|source| RunError { controller: controller.name, source })
         };
         let relay_stop = async {
             environment.stop.run_until_cancelled(stop).await;
@@ -162,7 +174,9 @@ mod tests {
 
     #[test]
     fn a_list_that_names_nothing_real_is_refused() {
-        for (list, cause) in [("replicasets", "\"replicasets\""), ("*,-x", "\"x\""), ("", "\"\""), ("-scheduler", "selects no")] {
+        for (list, cause) in
+            [("replicasets", "\"replicasets\""), ("*,-x", "\"x\""), ("", "\"\""), ("-scheduler", "selects no")]
+        {
             assert!(list.parse::<Selection>().unwrap_err().to_string().contains(cause), "{list}");
         }
     }

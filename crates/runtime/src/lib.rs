@@ -41,12 +41,12 @@ pub mod selector;
 pub mod source;
 
 pub use backoff::Backoff;
+pub use report::report;
+pub use resource::ResourceType;
+pub use scope::Scope;
 #[doc(no_inline)]
 pub use {
     cache::{Object, ObjectKey, Query},
     controller::{Action, Controller},
     informer::{Event, Informer, Informers},
 };
-pub use report::report;
-pub use resource::ResourceType;
-pub use scope::Scope;

@@ -25,7 +25,8 @@ impl Kubectl {
     /// Creates a namespace with a name of its own, and works in it. This keeps apart tests that share a server.
     pub fn in_new_namespace(self) -> Result<Self> {
         let namespace = r#"{"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}}"#;
-        let name = self.run_with_input(["create", "-f", "-", "--validate=false", "-o", "jsonpath={.metadata.name}"], namespace)?;
+        let name = self
+            .run_with_input(["create", "-f", "-", "--validate=false", "-o", "jsonpath={.metadata.name}"], namespace)?;
         Ok(Self { namespace: name, ..self })
     }
 
@@ -58,7 +59,11 @@ impl Kubectl {
     }
 
     /// Like [`run`](Self::run), with something on standard input.
-    pub fn run_with_input(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>, input: impl AsRef<[u8]>) -> Result<String> {
+    pub fn run_with_input(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        input: impl AsRef<[u8]>,
+    ) -> Result<String> {
         // Unlike a pipe, a file cannot fill up while kubectl waits for its output to be read.
         let file = tempfile::tempfile().and_then(|mut file| {
             file.write_all(input.as_ref())?;

@@ -24,6 +24,7 @@ mod error;
 mod kubectl;
 mod nodes;
 pub mod script;
+mod tls;
 mod wait;
 
 pub use binaries::Binaries;

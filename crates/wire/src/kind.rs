@@ -46,19 +46,25 @@ impl Kind {
         if self.schema.is_some() && !self.api_version.contains("alpha") { Encoding::Protobuf } else { Encoding::Json }
     }
 
-    /// Reads an object's metadata, and checks that no part of the object would be lost in decoding it later.
+    /// Checks that no part of an object would be lost in decoding it.
     ///
     /// Protobuf with a field that the schema table lacks fails with an error that
     /// [`needs_json`](crate::Error::needs_json).
+    pub fn check(&self, object: RawObject<'_>) -> Result<()> {
+        match object.encoding {
+            Encoding::Protobuf => protobuf::verify(self.schema()?, object.bytes),
+            Encoding::Json => Ok(()),
+        }
+    }
+
+    /// [Checks](Self::check) an object, and reads its metadata.
     pub fn scan<'a>(&self, object: RawObject<'a>) -> Result<Metadata<'a>> {
         #[derive(Deserialize)]
         struct Scanned<'a> {
             #[serde(borrow)]
             metadata: Metadata<'a>,
         }
-        if object.encoding == Encoding::Protobuf {
-            protobuf::verify(self.schema()?, object.bytes)?;
-        }
+        self.check(object)?;
         Ok(self.decode::<Scanned>(object, ManagedFields::Skip)?.metadata)
     }
 

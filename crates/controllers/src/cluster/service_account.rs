@@ -22,7 +22,11 @@ pub(crate) async fn run(Environment { client, informers, stop }: Environment) ->
         .await
 }
 
-async fn reconcile(namespace: Arc<Namespace>, accounts: Informer<ServiceAccount>, client: Client) -> anyhow::Result<Action> {
+async fn reconcile(
+    namespace: Arc<Namespace>,
+    accounts: Informer<ServiceAccount>,
+    client: Client,
+) -> anyhow::Result<Action> {
     let name = namespace.name_any();
     if namespace.metadata.deletion_timestamp.is_none() && accounts.get(&name, "default")?.is_none() {
         let metadata = ObjectMeta { name: Some("default".into()), ..ObjectMeta::default() };

@@ -122,13 +122,21 @@ impl Interner {
         let labels_start = self.write([&*metadata.namespace]);
         let owners_start = self.write(metadata.labels.iter().flat_map(|(key, value)| [&**key, &**value]));
         self.write(metadata.owners.iter().flat_map(|owner| {
-            [&*owner.api_version, &owner.kind, &owner.name, &owner.uid, flag(owner.controller), flag(owner.block_owner_deletion)]
+            [
+                &*owner.api_version,
+                &owner.kind,
+                &owner.name,
+                &owner.uid,
+                flag(owner.controller),
+                flag(owner.block_owner_deletion),
+            ]
         }));
 
         let hash = self.by_hash.hasher().hash_one(&self.text);
         let known = self.by_hash.get(&hash).and_then(Weak::upgrade);
         known.filter(|known| *known.text == self.text && known.owners_start == owners_start).unwrap_or_else(|| {
-            let common = Arc::new(Common { origin: origin.clone(), text: self.text[..].into(), labels_start, owners_start });
+            let common =
+                Arc::new(Common { origin: origin.clone(), text: self.text[..].into(), labels_start, owners_start });
             self.sweep();
             self.by_hash.insert(hash, Arc::downgrade(&common));
             common

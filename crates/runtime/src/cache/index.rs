@@ -28,7 +28,8 @@ impl LabelIndex {
     /// The fewest slots among which all matches lie, if the selector requires any value.
     pub(super) fn candidates(&self, selector: &LabelSelector) -> Option<Vec<&Slots>> {
         let filed = |key: &str, value: &str| self.postings.get(&self.hasher.hash_one((key, value)));
-        let choices = selector.required_values().map(|(key, values)| values.iter().filter_map(|value| filed(key, value)));
+        let choices =
+            selector.required_values().map(|(key, values)| values.iter().filter_map(|value| filed(key, value)));
         choices.map(Vec::from_iter).min_by_key(|sets| sets.iter().map(|slots| slots.len()).sum::<usize>())
     }
 }
@@ -59,12 +60,21 @@ pub(crate) struct CustomIndex<K> {
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static> CustomIndex<K> {
-    pub(crate) fn new<V: DeserializeOwned, I: IntoIterator<Item = K>>(keys: impl Fn(V) -> I + Send + Sync + 'static) -> Self {
+    pub(crate) fn new<V: DeserializeOwned, I: IntoIterator<Item = K>>(
+        keys: impl Fn(V) -> I + Send + Sync + 'static,
+    ) -> Self {
         let keys_of = move |entry: &Entry| {
             catch_unwind(AssertUnwindSafe(|| Ok(keys(object::view(entry, ManagedFields::Skip)?).into_iter().collect())))
-                .unwrap_or_else(|panic| Err(DecodeError::new::<V>(entry, format!("the index {}", report_panic(&*panic)))))
+                .unwrap_or_else(|panic| {
+                    Err(DecodeError::new::<V>(entry, format!("the index {}", report_panic(&*panic))))
+                })
         };
-        Self { keys_of: Box::new(keys_of), postings: Postings::default(), filed_under: Vec::new(), unfit: BTreeMap::new() }
+        Self {
+            keys_of: Box::new(keys_of),
+            postings: Postings::default(),
+            filed_under: Vec::new(),
+            unfit: BTreeMap::new(),
+        }
     }
 
     pub(super) fn slots(&self, key: &K) -> impl Iterator<Item = Slot> + use<'_, K> {

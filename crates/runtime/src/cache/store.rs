@@ -122,7 +122,11 @@ impl Store {
     }
 
     /// The entries under a key, and the errors of those whose keys are not known.
-    pub(crate) fn look_up<K: Hash + Eq + Send + Sync + 'static>(&self, id: IndexId, key: &K) -> (Vec<Arc<Entry>>, Vec<DecodeError>) {
+    pub(crate) fn look_up<K: Hash + Eq + Send + Sync + 'static>(
+        &self,
+        id: IndexId,
+        key: &K,
+    ) -> (Vec<Arc<Entry>>, Vec<DecodeError>) {
         let index: &dyn Any = &*self.custom[&id];
         let index: &CustomIndex<K> = index.downcast_ref().expect("an index's handle has its key type");
         (index.slots(key).map(|slot| self.slots[slot].clone()).collect(), index.unfit().cloned().collect())

@@ -1,8 +1,12 @@
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
 
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use tower::BoxError;
+use tower::util::MapErrLayer;
 
 use crate::report;
 
@@ -43,7 +47,7 @@ impl Connect {
             return Err(ConnectError(format!("the server address {url} must begin with https:// or http://")));
         }
         // Building runs credential plugins and waits for them.
-        match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
+        match tokio::task::spawn_blocking(|| build(config)).await {
             Ok(built) => built.map_err(|error| report(&error)),
             Err(error) => Err(report(&error)),
         }
@@ -63,16 +67,43 @@ impl Connect {
 
         let mut merged = Kubeconfig::default();
         for file in &files {
-            merged = Kubeconfig::read_from(file).and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &error))?;
+            merged = Kubeconfig::read_from(file)
+                .and_then(|next| merged.merge(next))
+                .map_err(|error| unusable(&[file], &error))?;
         }
-        let named_proxies: Vec<http::Uri> =
-            merged.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).collect();
+        let named_proxies: Vec<http::Uri> = merged
+            .clusters
+            .iter()
+            .filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok())
+            .collect();
         let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
-        let mut config = Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
+        let mut config =
+            Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
         // As in kubectl, a proxy from the environment does not apply to this machine.
         config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !named_proxies.contains(proxy));
         Ok(config)
     }
+}
+
+fn build(config: Config) -> kube::Result<Client> {
+    let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+    let name_server = MapErrLayer::new(move |error: BoxError| -> BoxError {
+        // Callers can match on kube's own errors, such as a failed credential plugin.
+        if error.is::<kube::Error>() { error } else { Box::new(Unreachable { server: server.clone(), cause: error }) }
+    });
+    Ok(ClientBuilder::try_from(config)?.with_layer(&name_server).build())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach {server}: {}", innermost(&**cause))]
+struct Unreachable {
+    server: String,
+    cause: BoxError,
+}
+
+/// The layers above it say only that there was a client, and that it was connecting.
+fn innermost<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, innermost)
 }
 
 fn is_loopback(url: &http::Uri) -> bool {

@@ -63,12 +63,15 @@ impl Discovery {
     pub async fn fetch(client: &kube::Client) -> Result<Self, SourceError> {
         let (core, named) = futures::try_join!(fetch::<Root>(client, "/api"), fetch::<Root>(client, "/apis"))?;
         let versions = stream::iter([core, named].into_iter().flat_map(Root::into_versions).collect::<Vec<_>>());
-        let versions: Vec<_> = versions.map(|(name, listed)| complete(client, name, listed)).buffered(CONCURRENT_REQUESTS).collect().await;
+        let versions: Vec<_> =
+            versions.map(|(name, listed)| complete(client, name, listed)).buffered(CONCURRENT_REQUESTS).collect().await;
 
         let mut discovery = Self { resources: Vec::new(), unavailable: Vec::new() };
         for (api_version, resources) in versions {
             match resources {
-                Some(resources) => discovery.resources.extend(resources.into_iter().filter_map(|listed| listed.served(&api_version))),
+                Some(resources) => {
+                    discovery.resources.extend(resources.into_iter().filter_map(|listed| listed.served(&api_version)))
+                }
                 None => discovery.unavailable.push(api_version),
             }
         }
@@ -116,13 +119,20 @@ async fn fetch<T: DeserializeOwned>(client: &kube::Client, path: &str) -> Result
 }
 
 /// Gives the resources of an API version, asking for them if the root did not list them.
-async fn complete(client: &kube::Client, api_version: String, listed: Option<Version>) -> (String, Option<Vec<Listed>>) {
+async fn complete(
+    client: &kube::Client,
+    api_version: String,
+    listed: Option<Version>,
+) -> (String, Option<Vec<Listed>>) {
     let path = match api_version.split_once('/') {
         Some((group, version)) => format!("/apis/{}/{}", escape(group), escape(version)),
         None => format!("/api/{}", escape(&api_version)),
     };
     let version = if listed.is_some() { listed } else { fetch(client, &path).await.ok() };
-    (api_version, version.filter(|version| version.freshness != "Stale").map(|version| version.resources.unwrap_or_default()))
+    (
+        api_version,
+        version.filter(|version| version.freshness != "Stale").map(|version| version.resources.unwrap_or_default()),
+    )
 }
 
 /// `/api` or `/apis`, in the aggregated form (`items`) or the plain one (`versions`, `groups`).
@@ -191,7 +201,11 @@ impl Listed {
         if kind.is_empty() || self.name.contains('/') {
             return None;
         }
-        let new = if self.namespaced || self.scope == "Namespaced" { ResourceType::namespaced } else { ResourceType::cluster_scoped };
+        let new = if self.namespaced || self.scope == "Namespaced" {
+            ResourceType::namespaced
+        } else {
+            ResourceType::cluster_scoped
+        };
         Some(ServedResource {
             resource: new(api_version, &kind, &self.name),
             singular: self.singular_name,

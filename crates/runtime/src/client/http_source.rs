@@ -23,7 +23,9 @@ fn path(request: &Request) -> Result<String, SourceError> {
     segments.push(&api.plural);
     // The server unescapes a path before it splits it, so escaping cannot keep these in their place.
     match segments.iter().find(|segment| matches!(**segment, "" | "." | "..") || segment.contains('/')) {
-        Some(segment) => Err(SourceError::status(400, &format!("{segment:?} cannot be the name of a namespace or resource"))),
+        Some(segment) => {
+            Err(SourceError::status(400, &format!("{segment:?} cannot be the name of a namespace or resource")))
+        }
         None => Ok(segments.iter().map(|segment| format!("/{}", escape(segment))).collect()),
     }
 }

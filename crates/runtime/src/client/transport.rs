@@ -22,7 +22,8 @@ pub(super) fn escape(text: &str) -> impl std::fmt::Display {
 
 pub(super) async fn get(client: &kube::Client, uri: &str, accept: &str) -> Result<Response, SourceError> {
     // Any crate in the build can turn on kube's `gzip` feature, whose decoder stops after a streaming list's first flush.
-    let request = http::Request::get(uri).header(ACCEPT, accept).header(ACCEPT_ENCODING, "identity").body(Body::empty());
+    let request =
+        http::Request::get(uri).header(ACCEPT, accept).header(ACCEPT_ENCODING, "identity").body(Body::empty());
     let request = request.map_err(|error| SourceError::status(400, &report(&error)))?;
     let (head, body) = client.send(request).await.map_err(|error| connection_error(&error))?.into_parts();
 

@@ -80,7 +80,12 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Controller<T> {
     {
         let reconcile: Reconcile<T> = Box::new(move |object| reconcile(object).map_err(Into::into).boxed());
         let controller = Self {
-            worker: Worker { name: name.into(), objects: objects.clone(), reconcile, timeout: Duration::from_secs(300) },
+            worker: Worker {
+                name: name.into(),
+                objects: objects.clone(),
+                reconcile,
+                timeout: Duration::from_secs(300),
+            },
             caches: Vec::new(),
             triggers: Vec::new(),
             workers: const { NonZeroUsize::new(5).unwrap() },
@@ -102,7 +107,11 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Controller<T> {
     /// Also reconciles the objects that `affected` names when another changes. It sees both states of an update.
     ///
     /// `affected` is first called once all of the controller's caches have synced, so it can read them.
-    pub fn watches<O: 'static, I>(mut self, others: &Informer<O>, affected: impl Fn(&Object<O>) -> I + Send + 'static) -> Self
+    pub fn watches<O: 'static, I>(
+        mut self,
+        others: &Informer<O>,
+        affected: impl Fn(&Object<O>) -> I + Send + 'static,
+    ) -> Self
     where
         I: IntoIterator<Item = ObjectKey>,
     {

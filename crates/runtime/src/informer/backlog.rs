@@ -126,7 +126,9 @@ impl Notice {
     fn subject(&self) -> Subject {
         let about = |entry: &Arc<Entry>| Subject::Object(ObjectKey::new(entry.namespace(), entry.name()));
         match self {
-            Self::Change(Change::Added(entry) | Change::Updated { new: entry, .. } | Change::Deleted { last: entry, .. }) => about(entry),
+            Self::Change(
+                Change::Added(entry) | Change::Updated { new: entry, .. } | Change::Deleted { last: entry, .. },
+            ) => about(entry),
             Self::Synced { .. } => Subject::Sync,
             Self::Stale(_) | Self::Live => Subject::Health,
         }

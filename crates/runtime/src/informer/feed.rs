@@ -37,7 +37,8 @@ impl Sink for Feed {
     fn listed(&mut self, item: &Received<'_>) {
         // A relist keeps each unchanged entry, so there is never a second copy of the cache.
         let cached = self.shared.store.read().get(&item.metadata.namespace, &item.metadata.name).cloned();
-        self.listed.push(cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.make(item)));
+        self.listed
+            .push(cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.make(item)));
     }
 
     fn commit_list(&mut self) {

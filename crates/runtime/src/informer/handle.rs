@@ -74,10 +74,16 @@ impl<T> Informer<T> {
         self.wait_until_synced_or(timeout, Failure::is_refusal).await
     }
 
-    pub(crate) async fn wait_until_synced_or(&self, timeout: Duration, is_final: fn(&Failure) -> bool) -> Result<(), SyncError> {
+    pub(crate) async fn wait_until_synced_or(
+        &self,
+        timeout: Duration,
+        is_final: fn(&Failure) -> bool,
+    ) -> Result<(), SyncError> {
         self.start();
         let shared = self.shared();
-        let is_settled = |state: &State| shared.is_synced() || matches!(state, State::Stopped) || state.failure().is_some_and(is_final);
+        let is_settled = |state: &State| {
+            shared.is_synced() || matches!(state, State::Stopped) || state.failure().is_some_and(is_final)
+        };
         let mut states = shared.state.subscribe();
         let settled = async { states.wait_for(is_settled).await.ok().as_deref().cloned() };
         let state = tokio::time::timeout(timeout, settled).await.ok().flatten().unwrap_or_else(|| self.state());

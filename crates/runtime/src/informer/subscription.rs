@@ -90,7 +90,9 @@ impl<T> Event<T> {
     fn new(notice: Notice) -> Self {
         match notice {
             Notice::Change(Change::Added(entry)) => Self::Added(Object::new(entry)),
-            Notice::Change(Change::Updated { old, new }) => Self::Updated { old: Object::new(old), new: Object::new(new) },
+            Notice::Change(Change::Updated { old, new }) => {
+                Self::Updated { old: Object::new(old), new: Object::new(new) }
+            }
             Notice::Change(Change::Deleted { last, final_state_unknown }) => {
                 Self::Deleted { object: Object::new(last), final_state_unknown }
             }

@@ -161,7 +161,11 @@ impl<K: Hash + Eq + Clone> Drop for Job<'_, K> {
         let key = self.key.clone();
         self.queue.edit(|state| {
             let before = (state.ready_len(), state.next_deadline());
-            if self.succeeded { state.succeeded(key) } else { state.failed(key, Instant::now()) }
+            if self.succeeded {
+                state.succeeded(key)
+            } else {
+                state.failed(key, Instant::now())
+            }
             before != (state.ready_len(), state.next_deadline())
         });
     }

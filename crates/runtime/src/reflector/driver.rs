@@ -42,7 +42,13 @@ enum Phase {
 }
 
 impl<S: Sink> Reflector<S> {
-    pub(crate) fn new(source: Arc<dyn Source>, resource: ResourceType, namespace: Option<String>, scope: &Scope, sink: S) -> Self {
+    pub(crate) fn new(
+        source: Arc<dyn Source>,
+        resource: ResourceType,
+        namespace: Option<String>,
+        scope: &Scope,
+        sink: S,
+    ) -> Self {
         let kind = resource.wire_kind();
         let mut plan = Plan::new(kind.best_encoding(), fastrand::Rng::new(), Instant::now());
         let (verb, encoding) = plan.begin(Instant::now());
@@ -139,8 +145,12 @@ impl<S: Sink> Reflector<S> {
                     *phase = Phase::Live;
                 }
             }
-            (_, Phase::Listing) => return Err(SourceError::Protocol("a change came before the end of the list".into())),
-            (EventType::Bookmark, _) => self.plan.advanced(watchable(&Bookmark::read(&self.kind, object)?.resource_version)?),
+            (_, Phase::Listing) => {
+                return Err(SourceError::Protocol("a change came before the end of the list".into()));
+            }
+            (EventType::Bookmark, _) => {
+                self.plan.advanced(watchable(&Bookmark::read(&self.kind, object)?.resource_version)?)
+            }
             (EventType::Added | EventType::Modified | EventType::Deleted, _) => {
                 let item = receive(&self.kind, object)?;
                 self.plan.advanced(watchable(&item.metadata.resource_version)?);

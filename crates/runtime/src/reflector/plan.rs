@@ -28,9 +28,13 @@ pub(super) struct Plan {
 #[derive(Debug, Clone, PartialEq)]
 enum Step {
     StreamList,
-    List { paged: bool },
+    List {
+        paged: bool,
+    },
     /// The sink holds the state at this version. It never comes from an item of a list, as those are in no order.
-    Watch { after: String },
+    Watch {
+        after: String,
+    },
 }
 
 /// What follows the end of a request.
@@ -175,7 +179,9 @@ mod tests {
     #[test]
     fn a_watch_resumes_unless_its_history_is_in_doubt() {
         let now = Instant::now();
-        for (error, resumes) in [(None, true), (status(429), true), (status(403), true), (status(410), false), (status(504), false)] {
+        for (error, resumes) in
+            [(None, true), (status(429), true), (status(403), true), (status(410), false), (status(504), false)]
+        {
             let mut plan = watching(0, now);
             plan.advanced("9");
             plan.ended(error, now + SHORTEST_WATCH);

@@ -66,7 +66,10 @@ impl LabelSelector {
         })
     }
 
-    fn checked(requirements: Result<Vec<Requirement>, String>, source: impl Fn() -> String) -> Result<Self, SelectorError> {
+    fn checked(
+        requirements: Result<Vec<Requirement>, String>,
+        source: impl Fn() -> String,
+    ) -> Result<Self, SelectorError> {
         requirements
             .and_then(|requirements| requirements.into_iter().map(label_syntax::validate).collect())
             .map(Self)
@@ -100,7 +103,8 @@ impl TryFrom<&BTreeMap<String, String>> for LabelSelector {
     type Error = SelectorError;
 
     fn try_from(labels: &BTreeMap<String, String>) -> Result<Self, SelectorError> {
-        let equals = |(key, value): (&String, &String)| Requirement { key: key.clone(), test: Test::In([value.clone()].into()) };
+        let equals =
+            |(key, value): (&String, &String)| Requirement { key: key.clone(), test: Test::In([value.clone()].into()) };
         Self::checked(Ok(labels.iter().map(equals).collect()), || format!("{labels:?}"))
     }
 }
@@ -116,7 +120,9 @@ impl TryFrom<&meta::LabelSelector> for LabelSelector {
                 ("NotIn", 1..) => Test::NotIn(values),
                 ("Exists", 0) => Test::Exists,
                 ("DoesNotExist", 0) => Test::Absent,
-                (operator, count) => return Err(format!("there is no operator {operator:?} that takes {count} values")),
+                (operator, count) => {
+                    return Err(format!("there is no operator {operator:?} that takes {count} values"));
+                }
             };
             Ok(Requirement { key: expression.key.clone(), test })
         });
@@ -157,7 +163,9 @@ mod tests {
     fn operators_match_as_on_the_server() {
         let labels = BTreeMap::from([("app", "web"), ("empty", ""), ("size", "7")].map(|(k, v)| (k.into(), v.into())));
         let matches = |selector: &str| selector.parse::<LabelSelector>().unwrap().matches(&labels);
-        for selector in ["", "app", "!tier", "app==web", "tier!=db", "tier notin (db)", "empty=", "empty in ()", "size>6,size<8"] {
+        for selector in
+            ["", "app", "!tier", "app==web", "tier!=db", "tier notin (db)", "empty=", "empty in ()", "size>6,size<8"]
+        {
             assert!(matches(selector), "{selector}");
         }
         for selector in ["tier", "!app", "tier=", "app notin (db,web)", "app>1", "size>7", "app=web,tier=db"] {
@@ -167,8 +175,10 @@ mod tests {
 
     #[test]
     fn structured_selectors_are_checked_and_converted() {
-        let convert = |selector| LabelSelector::try_from(&serde_json::from_value::<meta::LabelSelector>(selector).unwrap());
-        let selector = json!({"matchLabels": {"a": "1"}, "matchExpressions": [{"key": "b", "operator": "DoesNotExist"}]});
+        let convert =
+            |selector| LabelSelector::try_from(&serde_json::from_value::<meta::LabelSelector>(selector).unwrap());
+        let selector =
+            json!({"matchLabels": {"a": "1"}, "matchExpressions": [{"key": "b", "operator": "DoesNotExist"}]});
         assert_eq!(convert(selector).unwrap().to_string(), "a=1,!b");
         assert!(convert(json!({"matchExpressions": [{"key": "b", "operator": "In"}]})).is_err());
         assert!(convert(json!({"matchLabels": {"a": "1,b=2"}})).is_err());

@@ -64,7 +64,10 @@ impl<'a> Parser<'a> {
 
     fn number(&mut self) -> Result<i64, String> {
         let word = self.word();
-        word.parse().ok().filter(|_| is_name(word)).ok_or_else(|| format!("{word:?} is not a whole number of zero or more"))
+        word.parse()
+            .ok()
+            .filter(|_| is_name(word))
+            .ok_or_else(|| format!("{word:?} is not a whole number of zero or more"))
     }
 
     /// May be empty.
@@ -115,7 +118,9 @@ fn is_dns_subdomain(text: &str) -> bool {
 }
 
 fn is_word(text: &str, anywhere: fn(char) -> bool, inside: &[char]) -> bool {
-    text.starts_with(anywhere) && text.ends_with(anywhere) && text.chars().all(|char| anywhere(char) || inside.contains(&char))
+    text.starts_with(anywhere)
+        && text.ends_with(anywhere)
+        && text.chars().all(|char| anywhere(char) || inside.contains(&char))
 }
 
 #[cfg(test)]

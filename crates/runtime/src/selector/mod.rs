@@ -16,6 +16,12 @@ pub struct SelectorError {
     problem: String,
 }
 
-fn write_joined(f: &mut std::fmt::Formatter<'_>, items: impl IntoIterator<Item: std::fmt::Display>) -> std::fmt::Result {
-    items.into_iter().enumerate().try_for_each(|(position, item)| write!(f, "{}{item}", if position > 0 { "," } else { "" }))
+fn write_joined(
+    f: &mut std::fmt::Formatter<'_>,
+    items: impl IntoIterator<Item: std::fmt::Display>,
+) -> std::fmt::Result {
+    items
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(position, item)| write!(f, "{}{item}", if position > 0 { "," } else { "" }))
 }

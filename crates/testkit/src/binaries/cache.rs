@@ -20,13 +20,17 @@ pub(super) struct Cache {
 
 impl Cache {
     pub(super) fn of_user() -> Result<Self> {
-        let user_cache = || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+        let user_cache =
+            || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let folder = variable("LOOKOUT_CACHE_DIR").map(PathBuf::from).or_else(|| Some(user_cache()?.join("lookout")));
-        let folder = folder.ok_or_else(|| Error("there is no home folder for a cache: set LOOKOUT_CACHE_DIR".into()))?;
+        let folder =
+            folder.ok_or_else(|| Error("there is no home folder for a cache: set LOOKOUT_CACHE_DIR".into()))?;
         let folder = std::path::absolute(folder).step("find the cache")?;
         let channel_url = match variable("LOOKOUT_CONDA_CHANNEL") {
             Some(mirror) => mirror.to_string_lossy().into(),
-            None => Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(folder.clone())).base_url.to_string(),
+            None => Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir(folder.clone()))
+                .base_url
+                .to_string(),
         };
         Ok(Self { folder, channel_url })
     }
@@ -48,7 +52,11 @@ impl Cache {
         remove(&partial).and_then(|()| fs::create_dir(&partial)).step(&writing)?;
         // It has no name, so it goes with this process, however that ends.
         let mut archive = tempfile::tempfile_in(&self.folder).step(&writing)?;
-        download(&format!("{}/{PLATFORM}/{}", self.channel_url.trim_end_matches('/'), package.file), package, &mut archive)?;
+        download(
+            &format!("{}/{PLATFORM}/{}", self.channel_url.trim_end_matches('/'), package.file),
+            package,
+            &mut archive,
+        )?;
         unpack(archive, package, &partial).step(format_args!("unpack {}", package.file))?;
         remove(&installed).and_then(|()| fs::rename(&partial, &installed)).step(&writing)?;
         Ok(installed)
@@ -99,7 +107,8 @@ mod tests {
             for body in bodies {
                 let (mut stream, _) = listener.accept().unwrap();
                 BufReader::new(&stream).lines().map_while(io::Result::ok).find(String::is_empty);
-                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", archive().len()).unwrap();
+                write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", archive().len())
+                    .unwrap();
                 stream.write_all(&body).unwrap();
             }
         });

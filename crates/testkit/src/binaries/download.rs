@@ -1,11 +1,10 @@
 use std::fs::File;
 use std::io::{self, Read, Seek};
-use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use sha2::{Digest, Sha256};
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::RootCerts;
 
 use super::pins::Package;
 use crate::error::Step;
@@ -21,7 +20,10 @@ pub(super) fn download(url: &str, package: &Package, archive: &mut File) -> Resu
     tracing::info!("downloading {}", package.file);
     let mut outcome = fetch(url, package, archive);
     for _ in 1..ATTEMPTS {
-        let Err(error @ (ureq::Error::Io(_) | ureq::Error::Timeout(_) | ureq::Error::StatusCode(500..))) = outcome else { break };
+        let Err(error @ (ureq::Error::Io(_) | ureq::Error::Timeout(_) | ureq::Error::StatusCode(500..))) = outcome
+        else {
+            break;
+        };
         tracing::warn!("the download of {} failed: {error}; retrying", package.file);
         outcome = fetch(url, package, archive);
     }
@@ -35,16 +37,15 @@ pub(super) fn download(url: &str, package: &Package, archive: &mut File) -> Resu
     };
     match check().step(format_args!("check {}", package.file))? {
         digest if digest == package.sha256 => Ok(()),
-        digest => Err(Error(format!("the download of {} has the SHA-256 {digest}, not {}", package.file, package.sha256))),
+        digest => {
+            Err(Error(format!("the download of {} has the SHA-256 {digest}, not {}", package.file, package.sha256)))
+        }
     }
 }
 
 fn fetch(url: &str, package: &Package, archive: &mut File) -> std::result::Result<(), ureq::Error> {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     // The defaults follow the proxy variables of the environment.
-    let config = ureq::config::Config::builder().tls_config(tls.build());
+    let config = ureq::config::Config::builder().tls_config(crate::tls::trusting(RootCerts::PlatformVerifier));
     let agent = config.timeout_connect(Some(SILENCE_LIMIT)).timeout_per_read(Some(SILENCE_LIMIT)).build().new_agent();
     let body = agent.get(url).call()?.into_body();
 

@@ -39,13 +39,17 @@ impl Binaries {
             (None, None) => Self::pinned(&RELEASES[0]),
             (Some(version), _) => Self::pinned(Release::find(version).ok_or_else(|| {
                 let known = RELEASES.iter().map(|release| release.version).collect::<Vec<_>>().join(", ");
-                Error(format!("there is no pinned build of Kubernetes {version:?}: choose from {known}, or set {ASSETS}"))
+                Error(format!(
+                    "there is no pinned build of Kubernetes {version:?}: choose from {known}, or set {ASSETS}"
+                ))
             })?),
         }
     }
 
     fn in_folder(folder: &Path) -> Result<Self> {
-        let find = |name| folder.join(name).canonicalize().step(format_args!("find {name} in {ASSETS} ({})", folder.display()));
+        let find = |name| {
+            folder.join(name).canonicalize().step(format_args!("find {name} in {ASSETS} ({})", folder.display()))
+        };
         Ok(Self { etcd: find("etcd")?, api_server: find("kube-apiserver")?, kubectl: find("kubectl")? })
     }
 

@@ -23,7 +23,8 @@ fn take_programs(tar: impl Read, package: &Package, folder: &Path) -> io::Result
         let mut entry = entry?;
         let path = entry.path()?;
         let Some(found) = missing.iter().position(|program| path == Path::new("bin").join(program)) else { continue };
-        let mut program = File::options().write(true).create_new(true).mode(0o755).open(folder.join(missing.remove(found)))?;
+        let mut program =
+            File::options().write(true).create_new(true).mode(0o755).open(folder.join(missing.remove(found)))?;
         io::copy(&mut entry, &mut program)?;
         program.sync_all()?;
         if missing.is_empty() {

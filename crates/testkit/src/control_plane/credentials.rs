@@ -80,6 +80,10 @@ impl Issued {
         subject.distinguished_name.push(DnType::CommonName, format!("lookout-{server}"));
         subject.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        Ok(Self { authority: authority.pem(), certificate: subject.signed_by(&key, &authority)?.pem(), key: key.serialize_pem() })
+        Ok(Self {
+            authority: authority.pem(),
+            certificate: subject.signed_by(&key, &authority)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }

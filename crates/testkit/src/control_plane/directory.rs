@@ -6,7 +6,7 @@
 //! | `etcd/` | The objects | Always |
 //! | `service-account.key` | The key that signs tokens, so that they outlive a restart | Always |
 //! | `run/` | Certificates, the admin token, logs and kubectl's cache | Until the next start |
-//! | `kubeconfig` | The admin's configuration | While the server is ready |
+//! | `kubeconfig` | The admin's configuration | From its export until the servers stop |
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Read, Write};
@@ -36,7 +36,9 @@ impl Directory {
     }
 
     pub(super) fn persistent(path: &Path) -> Result<Self> {
-        create_private(path).and_then(|()| Self::claim(path, None)).step(format_args!("use the folder {}", path.display()))
+        create_private(path)
+            .and_then(|()| Self::claim(path, None))
+            .step(format_args!("use the folder {}", path.display()))
     }
 
     fn claim(path: &Path, remover: Option<Supervisor>) -> io::Result<Self> {
@@ -58,11 +60,15 @@ impl Directory {
         match format.trim() {
             "" => writeln!(lock, "{FORMAT}")?,
             FORMAT => {}
-            other => return Err(io::Error::other(format!("it has format {other:?}, and this Lookout reads format {FORMAT}"))),
+            other => {
+                return Err(io::Error::other(format!(
+                    "it has format {other:?}, and this Lookout reads format {FORMAT}"
+                )));
+            }
         }
 
         let directory = Self { path, lock, _remover: remover };
-        ignore_absence(fs::remove_file(directory.kubeconfig()))?;
+        ignore_absence(fs::remove_file(directory.exported_kubeconfig()))?;
         ignore_absence(fs::remove_dir_all(directory.run()))?;
         create_private(&directory.run())?;
         Ok(directory)
@@ -73,6 +79,10 @@ impl Directory {
     }
 
     pub(super) fn kubeconfig(&self) -> PathBuf {
+        self.run().join("kubeconfig")
+    }
+
+    pub(super) fn exported_kubeconfig(&self) -> PathBuf {
         self.path.join("kubeconfig")
     }
 
@@ -93,7 +103,7 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        _ = fs::remove_file(self.kubeconfig());
+        _ = fs::remove_file(self.exported_kubeconfig());
         // A child that another thread is spawning shares the lock for a moment, and would prolong it.
         _ = self.lock.unlock();
     }

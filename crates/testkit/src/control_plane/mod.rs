@@ -82,7 +82,8 @@ impl Builder {
         let binaries = Binaries::locate(self.kubernetes_version.as_deref())?;
         let credentials = Credentials::create(&directory)?;
         let ports = Ports::free().step("find free ports")?;
-        let mut plane = ControlPlane { servers: Mutex::default(), directory, binaries, credentials, options: self, ports };
+        let mut plane =
+            ControlPlane { servers: Mutex::default(), directory, binaries, credentials, options: self, ports };
 
         let mut attempts = 1;
         while let Err(error) = plane.start_servers() {
@@ -112,6 +113,12 @@ impl ControlPlane {
     /// A kubeconfig file with every right.
     pub fn kubeconfig(&self) -> PathBuf {
         self.directory.kubeconfig()
+    }
+
+    /// Writes a copy of the kubeconfig at the top of the folder, for others that wait for it to appear there.
+    pub fn export_kubeconfig(&self) -> Result<PathBuf> {
+        let path = self.directory.exported_kubeconfig();
+        self.directory.write(&path, &self.credentials.kubeconfig(&self.url())).map(|()| path)
     }
 
     /// The programs in use.
@@ -148,7 +155,8 @@ impl ControlPlane {
     fn start_servers(&self) -> Result<()> {
         let (mut servers, folder) = (self.servers(), self.directory.run());
         if servers.etcd.is_none() {
-            servers.etcd = Some(Server::spawn("etcd", &self.binaries.etcd, &flags::etcd(&self.options, self.ports), &folder)?);
+            servers.etcd =
+                Some(Server::spawn("etcd", &self.binaries.etcd, &flags::etcd(&self.options, self.ports), &folder)?);
         }
         let flags = flags::api_server(&self.options, self.ports);
         servers.api = Some(Server::spawn("kube-apiserver", &self.binaries.api_server, &flags, &folder)?);

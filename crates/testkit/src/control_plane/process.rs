@@ -61,7 +61,12 @@ pub(super) struct Server {
 
 impl Server {
     /// Runs a program in `folder`, with its log there.
-    pub(super) fn spawn(name: &'static str, program: &Path, arguments: &[impl AsRef<OsStr>], folder: &Path) -> Result<Self> {
+    pub(super) fn spawn(
+        name: &'static str,
+        program: &Path,
+        arguments: &[impl AsRef<OsStr>],
+        folder: &Path,
+    ) -> Result<Self> {
         let log = folder.join(format!("{name}.log"));
         let spawn = || {
             let output = File::create(&log)?;

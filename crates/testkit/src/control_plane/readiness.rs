@@ -1,7 +1,6 @@
-use std::sync::Arc;
 use std::time::Duration;
 
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::tls::{Certificate, RootCerts};
 
 use super::credentials::Credentials;
 use crate::Result;
@@ -20,16 +19,15 @@ pub(super) struct Probe {
 impl Probe {
     pub(super) fn new(url: String, credentials: &Credentials) -> Result<Self> {
         let authority = Certificate::from_pem(credentials.authority_pem.as_bytes()).step("read a certificate")?;
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&[authority]))
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let config = ureq::config::Config::builder().tls_config(tls.build()).proxy(None);
+        let tls = crate::tls::trusting(RootCerts::new_with_certs(&[authority]));
+        let config = ureq::config::Config::builder().tls_config(tls).proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(5))).build().new_agent();
         Ok(Self { agent, url, authorization: format!("Bearer {}", credentials.token) })
     }
 
     pub(super) fn is_ready(&self) -> bool {
-        let get = |path| self.agent.get(format!("{}{path}", self.url)).header("Authorization", &self.authorization).call();
+        let get =
+            |path| self.agent.get(format!("{}{path}", self.url)).header("Authorization", &self.authorization).call();
         PATHS.into_iter().all(|path| get(path).is_ok())
     }
 }

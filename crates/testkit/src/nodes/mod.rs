@@ -4,6 +4,7 @@ mod addresses;
 mod node;
 mod pod;
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use k8s_openapi::api::core::v1::{HostIP, Node, Pod, PodIP};
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use kube_lookout::informer::Index;
-use kube_lookout::{Action, Controller, Informer, Informers, Object, Scope};
+use kube_lookout::{Action, Controller, Event, Informer, Informers, Object, Scope};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -38,7 +39,10 @@ type Outcome = Result<Action, Box<dyn std::error::Error + Send + Sync>>;
 /// | `lookout/ready` | Whether they are ready | `true` |
 ///
 /// Nodes get addresses in 198.18.0.0/16 and pods in 198.19.0.0/16, where nothing listens.
-pub struct SimulatedNodes {
+#[derive(Clone)]
+pub struct SimulatedNodes(Arc<Kubelet>);
+
+struct Kubelet {
     client: Client,
     nodes: Informer<Node>,
     pods: Informer<Pod>,
@@ -73,7 +77,7 @@ impl SimulatedNodes {
     pub fn new(client: Client, informers: &Informers) -> Self {
         let nodes = informers.get::<Node>(Scope::all_namespaces());
         let pods = informers.get::<Pod>(Scope::all_namespaces());
-        Self {
+        Self(Arc::new(Kubelet {
             nodes_by_address: nodes.index(|node: Node| node::address(&node).map(String::from)),
             pods_by_address: pods.index(|pod: Placement| pod.status.pod_ip),
             pods_by_node: pods.index(|pod: Placement| pod.spec.node_name),
@@ -82,19 +86,33 @@ impl SimulatedNodes {
             client,
             nodes,
             pods,
-        }
+        }))
     }
 
-    /// Creates a simulated Node, unless it exists.
-    pub async fn register(&self, name: &str) -> crate::Result<()> {
-        let (api, manifest) = (Api::<Node>::all(self.client.clone()), Patch::Apply(node::manifest(name)));
-        let applied = api.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &manifest).await;
-        applied.map(drop).step(format_args!("register the node {name:?}"))
+    /// Creates simulated Nodes, unless they exist, and waits until they can take pods. A clone must be
+    /// [running](Self::run) for that.
+    pub async fn add(&self, names: impl IntoIterator<Item = impl Into<String>>) -> crate::Result<()> {
+        let mut unready: BTreeSet<String> = names.into_iter().map(Into::into).collect();
+        let (api, params) = (Api::<Node>::all(self.0.client.clone()), PatchParams::apply(FIELD_MANAGER).force());
+        for name in &unready {
+            let applied = api.patch(name, &params, &Patch::Apply(node::manifest(name))).await;
+            applied.step(format_args!("create the node {name:?}"))?;
+        }
+        let mut events = self.0.nodes.subscribe();
+        while !unready.is_empty() {
+            let event = events.next().await.ok_or_else(|| crate::Error("the informers were stopped".into()))?;
+            if let Event::Added(object) | Event::Updated { new: object, .. } = event
+                && object.decode().is_ok_and(|node| node::is_ready(&node) && node::untainted_spec(&node).is_none())
+            {
+                unready.remove(object.name());
+            }
+        }
+        Ok(())
     }
 
     /// Serves the Nodes and their pods until `stop` completes.
     pub async fn run(self, stop: impl Future<Output = ()>) -> crate::Result<()> {
-        let (this, stop) = (Arc::new(self), stop.shared());
+        let (this, stop) = (self.0, stop.shared());
         let [for_nodes, for_pods, for_trigger] = [(); 3].map(|()| this.clone());
         let nodes = Controller::new("simulated-node", &this.nodes, move |node| for_nodes.clone().serve_node(node));
         let pods = Controller::new("simulated-pod", &this.pods, move |pod| for_pods.clone().serve_pod(pod));
@@ -103,7 +121,9 @@ impl SimulatedNodes {
         });
         futures::try_join!(nodes.run(stop.clone()), pods.run(stop)).map(drop).step("simulate nodes")
     }
+}
 
+impl Kubelet {
     async fn serve_node(self: Arc<Self>, node: Arc<Node>) -> Outcome {
         let api = Api::all(self.client.clone());
         if !is_simulated(&node) {
@@ -111,7 +131,8 @@ impl SimulatedNodes {
         }
         if !node::is_ready(&node) || node::address(&node).is_none() {
             let is_used = |address: &str| self.nodes_by_address.get(address).is_ok_and(|users| !users.is_empty());
-            let address = node::address(&node).map_or_else(|| self.node_addresses.take(is_used), |address| Ok(address.into()))?;
+            let address =
+                node::address(&node).map_or_else(|| self.node_addresses.take(is_used), |address| Ok(address.into()))?;
             patch(&api, &*node, "status", node::ready_status(&node, &address, now()?)).await?;
         } else if let Some(spec) = node::untainted_spec(&node) {
             patch(&api, &*node, "spec", spec).await?;
@@ -163,7 +184,12 @@ fn now() -> Result<Timestamp, jiff::Error> {
 }
 
 /// Patches `spec` or `status`, unless the object has changed since it was read.
-async fn patch<T: kube::Resource + Clone + DeserializeOwned + Debug>(api: &Api<T>, read: &T, part: &str, value: Value) -> kube::Result<()> {
+async fn patch<T: kube::Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<T>,
+    read: &T,
+    part: &str,
+    value: Value,
+) -> kube::Result<()> {
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
     let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": read.resource_version()}, part: value}));
     let name = read.name_any();

@@ -45,9 +45,14 @@ pub(super) fn report(pod: &Pod, now: Timestamp) -> Result<Report, String> {
 
     let first = status.container_statuses.iter().flatten().next();
     let mut restarts = first.map_or(0, |first| first.restart_count);
-    let mut since = first.and_then(|first| first.state.as_ref()?.running.as_ref()?.started_at.as_ref()).map_or(now, |time| time.0);
+    let mut since =
+        first.and_then(|first| first.state.as_ref()?.running.as_ref()?.started_at.as_ref()).map_or(now, |time| time.0);
     let left = |restarts: i32, since: Timestamp| {
-        let run = behaviour.runs_for?.saturating_add(RESTART_BACKOFF.delay(if is_deleting { 0 } else { restarts.unsigned_abs() }));
+        let run = behaviour.runs_for?.saturating_add(RESTART_BACKOFF.delay(if is_deleting {
+            0
+        } else {
+            restarts.unsigned_abs()
+        }));
         Some(run.saturating_sub(now.duration_since(since).try_into().unwrap_or_default()))
     };
     let has_exited = left(restarts, since) == Some(Duration::ZERO);
@@ -68,27 +73,37 @@ pub(super) fn report(pod: &Pod, now: Timestamp) -> Result<Report, String> {
         };
         containers.iter().map(status).collect()
     });
-    let phase = if !is_over { "Running" } else if behaviour.exit_code == 0 { "Succeeded" } else { "Failed" };
+    let phase = if !is_over {
+        "Running"
+    } else if behaviour.exit_code == 0 {
+        "Succeeded"
+    } else {
+        "Failed"
+    };
     status.phase = Some(phase.into());
 
     let conditions = status.conditions.get_or_insert_default();
     let is_met = |gate: &str| conditions.iter().any(|condition| condition.type_ == gate && condition.status == "True");
     let ready = containers_ready && spec.readiness_gates.iter().flatten().all(|gate| is_met(&gate.condition_type));
-    for (name, holds) in [("PodScheduled", true), ("Initialized", true), ("ContainersReady", containers_ready), ("Ready", ready)] {
+    for (name, holds) in
+        [("PodScheduled", true), ("Initialized", true), ("ContainersReady", containers_ready), ("Ready", ready)]
+    {
         set_condition(conditions, name, holds, now);
     }
     Ok(Report { status, changes_in: left(restarts, since).filter(|_| !is_over) })
 }
 
 impl Behaviour {
-    const TERMINATING: Self = Self { runs_for: Some(Duration::ZERO), exit_code: TERMINATED_BY_SIGTERM, restarts: false, ready: false };
+    const TERMINATING: Self =
+        Self { runs_for: Some(Duration::ZERO), exit_code: TERMINATED_BY_SIGTERM, restarts: false, ready: false };
 
     fn of(pod: &Pod) -> Result<Self, String> {
         let policy = pod.spec.as_ref().and_then(|spec| spec.restart_policy.as_deref()).unwrap_or("Always");
-        let runs_for = annotation(pod, "lookout/run-for", "a duration such as 30s, or \"forever\"", |text| match text {
-            "forever" => Some(None),
-            _ => text.parse::<SignedDuration>().ok()?.try_into().ok().map(Some),
-        })?;
+        let runs_for =
+            annotation(pod, "lookout/run-for", "a duration such as 30s, or \"forever\"", |text| match text {
+                "forever" => Some(None),
+                _ => text.parse::<SignedDuration>().ok()?.try_into().ok().map(Some),
+            })?;
         let exit_code = annotation(pod, "lookout/exit-code", "a number from 0 to 255", |text| text.parse::<u8>().ok())?;
         let exit_code = exit_code.unwrap_or(0).into();
         Ok(Self {
@@ -101,7 +116,8 @@ impl Behaviour {
 }
 
 fn annotation<T>(pod: &Pod, key: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, String> {
-    let parse = |text: &String| parse(text).ok_or_else(|| format!("the annotation {key} is {text:?}, but must be {expected}"));
+    let parse =
+        |text: &String| parse(text).ok_or_else(|| format!("the annotation {key} is {text:?}, but must be {expected}"));
     pod.annotations().get(key).map(parse).transpose()
 }
 
@@ -163,7 +179,11 @@ mod tests {
         seconds.map(|second| {
             let Report { status, changes_in } = report(&pod, Timestamp::from_second(second).unwrap()).unwrap();
             let status = pod.status.insert(status).clone();
-            (status.phase.unwrap(), status.container_statuses.unwrap()[0].restart_count, changes_in.map(|left| left.as_secs()))
+            (
+                status.phase.unwrap(),
+                status.container_statuses.unwrap()[0].restart_count,
+                changes_in.map(|left| left.as_secs()),
+            )
         })
     }
 

@@ -29,7 +29,9 @@ impl Base {
             _ => (context.compress(scratch, object, LEVEL), None),
         });
         match outcome {
-            Ok(len) if len < object.len() => Self { stored: scratch[..].into(), unpacked_len: object.len(), dictionary },
+            Ok(len) if len < object.len() => {
+                Self { stored: scratch[..].into(), unpacked_len: object.len(), dictionary }
+            }
             _ => Self { stored: object.into(), unpacked_len: object.len(), dictionary: None },
         }
     }

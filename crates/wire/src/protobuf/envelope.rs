@@ -14,7 +14,9 @@ impl<'a> Envelope<'a> {
     pub(crate) fn open(document: &'a [u8]) -> Result<Self> {
         let Some(fields) = document.strip_prefix(MAGIC) else {
             let cut = MAGIC.starts_with(document);
-            return Err(if cut { Cause::Truncated("protobuf: it ends within its prefix") } else { Cause::NoMagic }.into());
+            return Err(
+                if cut { Cause::Truncated("protobuf: it ends within its prefix") } else { Cause::NoMagic }.into()
+            );
         };
         let [Some(declared), Some(message), content_encoding, _content_type] = Fields(fields).into_array("Unknown")?
         else {

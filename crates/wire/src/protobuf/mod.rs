@@ -10,5 +10,5 @@ mod verify;
 
 pub(crate) use envelope::{DeclaredType, Envelope, MAGIC};
 pub(crate) use message::decode;
-pub(crate) use reader::{Fields, FieldHead};
+pub(crate) use reader::{FieldHead, Fields};
 pub(crate) use verify::verify;

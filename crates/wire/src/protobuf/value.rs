@@ -34,14 +34,21 @@ impl<'de> Value<'de> {
         }
     }
 
-    fn visit_message<V: Visitor<'de>>(&self, message: &'static Message, wire: Wire<'de>, visitor: V) -> Result<V::Value> {
+    fn visit_message<V: Visitor<'de>>(
+        &self,
+        message: &'static Message,
+        wire: Wire<'de>,
+        visitor: V,
+    ) -> Result<V::Value> {
         visitor.visit_map(Members::new(message, wire.bytes()?, self.position)?)
     }
 
     /// Reduces the types that wrap another value, so that each visitor is compiled for few cases.
     fn unwrapped(self) -> Result<Unwrapped<'de>> {
         let plain = |value_type, wire| Ok(Unwrapped::Value(Self::new(value_type, wire, self.position)));
-        let run = |item_type, (items, count)| Ok(Unwrapped::Run(Run::new(Shape::Repeated, item_type, items, count, self.position)));
+        let run = |item_type, (items, count)| {
+            Ok(Unwrapped::Run(Run::new(Shape::Repeated, item_type, items, count, self.position)))
+        };
         let mut fields = Fields(self.wire.bytes()?);
         let (zero, empty) = (Wire::Number(0), Wire::Bytes(&[]));
         match self.value_type {
@@ -137,9 +144,11 @@ impl<'de> Deserializer<'de> for Value<'de> {
     ) -> Result<V::Value> {
         match self.value_type {
             Type::Text => visitor.visit_enum(BorrowedStrDeserializer::new(self.wire.text()?)),
-            Type::Nested(message) => {
-                visitor.visit_enum(MapAccessDeserializer::new(Members::new(message, self.wire.bytes()?, self.position)?))
-            }
+            Type::Nested(message) => visitor.visit_enum(MapAccessDeserializer::new(Members::new(
+                message,
+                self.wire.bytes()?,
+                self.position,
+            )?)),
             Type::Json => Ok(self.json()?.deserialize_enum(name, variants, visitor)?),
             Type::IntOrString | Type::Quantity => match self.unwrapped()? {
                 Unwrapped::Value(value) => value.deserialize_enum(name, variants, visitor),

@@ -44,7 +44,10 @@ impl JsonList {
                 self.expecting = next;
                 continue;
             }
-            if !matches!((self.expecting, byte), (Expecting::Key, b'"') | (Expecting::Value(_), _) | (Expecting::FirstItem | Expecting::Item, b'{')) {
+            if !matches!(
+                (self.expecting, byte),
+                (Expecting::Key, b'"') | (Expecting::Value(_), _) | (Expecting::FirstItem | Expecting::Item, b'{')
+            ) {
                 return Err(Cause::MalformedJson("the response is not a list of objects").into());
             }
             let Some(length) = self.extent.measure(buffer.unread())? else { break };

@@ -84,7 +84,8 @@ impl ProtobufList {
 
 fn take_field(buffer: &mut Buffer) -> Result<Option<(FieldHead, Range<usize>)>> {
     let Some(head) = FieldHead::peek(buffer.unread())? else { return Ok(None) };
-    let length = usize::try_from(head.length).ok().filter(|&length| length <= MAX_OBJECT_BYTES).ok_or(Cause::TooLarge)?;
+    let length =
+        usize::try_from(head.length).ok().filter(|&length| length <= MAX_OBJECT_BYTES).ok_or(Cause::TooLarge)?;
     if buffer.unread().len() < head.size + length {
         return Ok(None);
     }

@@ -5,7 +5,8 @@ use crate::build::protobuf;
 
 /// Incompressible bytes.
 fn noise(seed: u64, length: usize) -> Vec<u8> {
-    let step = |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407));
+    let step =
+        |state: &u64| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407));
     std::iter::successors(Some(seed), step).skip(2).map(|state| (state >> 56) as u8).take(length).collect()
 }
 

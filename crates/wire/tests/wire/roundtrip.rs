@@ -107,7 +107,8 @@ fn every_pair_decodes_to_equal_k8s_openapi_values() {
             storage::v1 => [CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass]
         )
     };
-    let mut untyped: Vec<_> = Pair::all().iter().filter(|pair| !checked(pair)).map(|pair| pair.kind().name().to_owned()).collect();
+    let mut untyped: Vec<_> =
+        Pair::all().iter().filter(|pair| !checked(pair)).map(|pair| pair.kind().name().to_owned()).collect();
     untyped.sort();
     assert_eq!(untyped, ["APIGroupDiscovery", "RangeAllocation", "SerializedReference"]);
 }

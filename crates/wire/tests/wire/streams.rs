@@ -41,7 +41,10 @@ fn list_body(encoding: Encoding, items: &[Vec<u8>]) -> Vec<u8> {
     match encoding {
         Encoding::Protobuf => {
             let members = std::iter::once(nested(1, &[text(2, "7"), text(3, "more")]));
-            envelope("ConfigMapList", &members.chain(items.iter().map(|item| text(2, item))).collect::<Vec<_>>().concat())
+            envelope(
+                "ConfigMapList",
+                &members.chain(items.iter().map(|item| text(2, item))).collect::<Vec<_>>().concat(),
+            )
         }
         Encoding::Json => {
             let end = br#" ], "n": 1, "metadata": {"resourceVersion": "7", "continue": "more"}}"#;
@@ -113,7 +116,8 @@ fn other_documents_never_pass_for_an_empty_list() {
 
 #[test]
 fn an_oversized_object_is_refused() {
-    let list_start = [&b"k8s\0"[..], &nested(1, &[text(1, "v1"), text(2, "ConfigMapList")]), &head(2, usize::MAX)].concat();
+    let list_start =
+        [&b"k8s\0"[..], &nested(1, &[text(1, "v1"), text(2, "ConfigMapList")]), &head(2, usize::MAX)].concat();
     let endless = [&br#"{"type":""#[..], &vec![b'x'; MAX_OBJECT_BYTES]].concat();
     let errors = [
         list(Encoding::Protobuf, &[list_start, head(2, MAX_OBJECT_BYTES + 1)].concat(), 9).unwrap_err(),

@@ -5,8 +5,8 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::api::Patch;
 use kube::{Api, Client, ResourceExt};
-use kube_lookout::selector::LabelSelector;
 use kube_lookout::Object;
+use kube_lookout::selector::LabelSelector;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

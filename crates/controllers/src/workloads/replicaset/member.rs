@@ -41,7 +41,10 @@ pub(super) enum Phase {
 
 impl Member {
     /// `None` if the pod is not active.
-    pub(super) fn read(pod: &Object<Pod>, template_labels: &BTreeMap<String, String>) -> Result<Option<Self>, DecodeError> {
+    pub(super) fn read(
+        pod: &Object<Pod>,
+        template_labels: &BTreeMap<String, String>,
+    ) -> Result<Option<Self>, DecodeError> {
         let View { metadata, spec, status } = pod.view()?;
         if pod.is_deleting() || matches!(status.phase, Phase::Succeeded | Phase::Failed) {
             return Ok(None);

@@ -91,7 +91,7 @@ impl ReplicaSets {
     }
 
     fn read_pods(&self, set: &ReplicaSet) -> anyhow::Result<(Vec<Member>, Claims)> {
-        let (uid, spec) = (set.uid().unwrap_or_default(), set.spec.clone().unwrap_or_default());
+        let (uid, spec) = (set.uid().unwrap_or_default(), set.spec.clone());
         let selector = LabelSelector::try_from(&spec.selector)?;
         let template_labels = spec.template.and_then(|template| template.metadata?.labels).unwrap_or_default();
 
@@ -112,7 +112,12 @@ impl ReplicaSets {
         Ok((members, claims))
     }
 
-    async fn scale(&self, scaler: &Scaler<'_>, members: &mut [Member], names_in_doubt: Vec<String>) -> anyhow::Result<Scaling> {
+    async fn scale(
+        &self,
+        scaler: &Scaler<'_>,
+        members: &mut [Member],
+        names_in_doubt: Vec<String>,
+    ) -> anyhow::Result<Scaling> {
         let (set, wanted) = (scaler.set, plan::wanted(scaler.set));
         if members.len() > wanted {
             plan::sort_for_deletion(members, &self.crowding(set)?, Timestamp::now());
@@ -121,7 +126,8 @@ impl ReplicaSets {
         let mut random = fastrand::Rng::new();
         let mut taken: HashSet<String> = members.iter().map(|pod| pod.name.clone()).collect();
         let names = names_in_doubt.into_iter().chain(std::iter::repeat_with(|| plan::new_pod_name(set, &mut random)));
-        let names: Vec<_> = names.filter(|name| taken.insert(name.clone())).take(BURST.min(wanted - members.len())).collect();
+        let names: Vec<_> =
+            names.filter(|name| taken.insert(name.clone())).take(BURST.min(wanted - members.len())).collect();
         Ok(scaler.create(&names).await)
     }
 
@@ -170,7 +176,8 @@ impl ReplicaSets {
             Some(_) => Vec::new(),
             None => {
                 let sets = self.sets.list(&Query::namespace(pod.namespace())).unwrap_or_default();
-                let selects = |set: &&Object<ReplicaSet>| selector_of(set).is_ok_and(|selector| selector.matches(&pod.labels()));
+                let selects =
+                    |set: &&Object<ReplicaSet>| selector_of(set).is_ok_and(|selector| selector.matches(&pod.labels()));
                 sets.iter().filter(selects).map(Object::key).collect()
             }
         }

@@ -18,7 +18,9 @@ enum Write {
     Created(Instant),
     /// A create that failed, but may have taken effect. Trying the same name again cannot make a second pod.
     InDoubt,
-    Deleted { uid: String },
+    Deleted {
+        uid: String,
+    },
 }
 
 impl Pending {

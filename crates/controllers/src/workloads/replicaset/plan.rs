@@ -26,7 +26,7 @@ pub(super) enum Scaling {
 }
 
 pub(super) fn wanted(set: &ReplicaSet) -> usize {
-    set.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1).try_into().unwrap_or(0)
+    set.spec.replicas.unwrap_or(1).try_into().unwrap_or(0)
 }
 
 pub(super) fn owner_reference(set: &ReplicaSet) -> Option<OwnerReference> {
@@ -34,7 +34,7 @@ pub(super) fn owner_reference(set: &ReplicaSet) -> Option<OwnerReference> {
 }
 
 pub(super) fn new_pod(set: &ReplicaSet, name: &str) -> Pod {
-    let template = set.spec.as_ref().and_then(|spec| spec.template.clone()).unwrap_or_default();
+    let template = set.spec.template.clone().unwrap_or_default();
     let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.unwrap_or_default();
     let metadata = ObjectMeta {
         name: Some(name.into()),
@@ -69,15 +69,22 @@ pub(super) fn sort_for_deletion(members: &mut [Member], crowding: &HashMap<Strin
 }
 
 /// The status, and how soon another ready pod will become available.
-pub(super) fn status(set: &ReplicaSet, members: &[Member], scaling: &Scaling, now: Timestamp) -> (ReplicaSetStatus, Option<Duration>) {
-    let min_ready = SignedDuration::from_secs(set.spec.as_ref().and_then(|spec| spec.min_ready_seconds).unwrap_or(0).into());
+pub(super) fn status(
+    set: &ReplicaSet,
+    members: &[Member],
+    scaling: &Scaling,
+    now: Timestamp,
+) -> (ReplicaSetStatus, Option<Duration>) {
+    let min_ready = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
     let wait = |pod: &Member| match pod.ready_since {
         _ if !pod.is_ready => None,
         _ if min_ready.is_zero() => Some(Duration::ZERO),
         since => Some((min_ready - now.duration_since(since?)).try_into().unwrap_or_default()),
     };
     // The server leaves out zeros, and a status must compare equal to its stored form.
-    let count = |counts: &dyn Fn(&Member) -> bool| Some(members.iter().filter(|pod| counts(pod)).count() as i32).filter(|&n| n > 0);
+    let count = |counts: &dyn Fn(&Member) -> bool| {
+        Some(members.iter().filter(|pod| counts(pod)).count() as i32).filter(|&n| n > 0)
+    };
 
     let old = set.status.clone().unwrap_or_default();
     let status = ReplicaSetStatus {
@@ -92,14 +99,19 @@ pub(super) fn status(set: &ReplicaSet, members: &[Member], scaling: &Scaling, no
     (status, members.iter().filter_map(wait).filter(|wait| !wait.is_zero()).min())
 }
 
-fn conditions(mut conditions: Vec<ReplicaSetCondition>, scaling: &Scaling, now: Timestamp) -> Option<Vec<ReplicaSetCondition>> {
+fn conditions(
+    mut conditions: Vec<ReplicaSetCondition>,
+    scaling: &Scaling,
+    now: Timestamp,
+) -> Option<Vec<ReplicaSetCondition>> {
+    let is_failure = |condition: &ReplicaSetCondition| condition.type_.as_deref() == Some(REPLICA_FAILURE);
     match scaling {
-        Scaling::Worked => conditions.retain(|condition| condition.type_ != REPLICA_FAILURE),
+        Scaling::Worked => conditions.retain(|condition| !is_failure(condition)),
         // Rewriting the message would wake the ReplicaSet at once, and so defeat its back-off.
-        Scaling::Failed { reason, message } if conditions.iter().all(|condition| condition.type_ != REPLICA_FAILURE) => {
+        Scaling::Failed { reason, message } if !conditions.iter().any(is_failure) => {
             conditions.push(ReplicaSetCondition {
-                type_: REPLICA_FAILURE.into(),
-                status: "True".into(),
+                type_: Some(REPLICA_FAILURE.into()),
+                status: Some("True".into()),
                 reason: Some((*reason).into()),
                 message: Some(message.clone()),
                 last_transition_time: Some(Time(now)),
@@ -121,7 +133,13 @@ mod tests {
     }
 
     fn ready(since: i64) -> Member {
-        Member { node: Some("quiet".into()), phase: Phase::Running, is_ready: true, ready_since: Some(at(since)), ..Member::default() }
+        Member {
+            node: Some("quiet".into()),
+            phase: Phase::Running,
+            is_ready: true,
+            ready_since: Some(at(since)),
+            ..Member::default()
+        }
     }
 
     #[test]
@@ -140,7 +158,8 @@ mod tests {
             Member { created: at(990), ..ready(0) },
             ready(0),
         ];
-        let mut members: Vec<_> = (0..).zip(expected).map(|(rank, pod)| Member { name: format!("{rank:02}"), ..pod }).collect();
+        let mut members: Vec<_> =
+            (0..).zip(expected).map(|(rank, pod)| Member { name: format!("{rank:02}"), ..pod }).collect();
         members.reverse();
         sort_for_deletion(&mut members, &HashMap::from_iter([("crowded".into(), 3), ("quiet".into(), 1)]), at(1000));
         assert!(members.is_sorted_by_key(|pod| &pod.name), "{members:#?}");
@@ -148,8 +167,10 @@ mod tests {
 
     #[test]
     fn a_pod_is_available_after_min_ready_seconds() {
-        let set = serde_json::from_value(json!({"metadata": {}, "spec": {"minReadySeconds": 10, "selector": {}}})).unwrap();
-        let (status, wait) = status(&set, &[ready(80), ready(93), ready(99), Member::default()], &Scaling::Worked, at(100));
+        let set =
+            serde_json::from_value(json!({"metadata": {}, "spec": {"minReadySeconds": 10, "selector": {}}})).unwrap();
+        let (status, wait) =
+            status(&set, &[ready(80), ready(93), ready(99), Member::default()], &Scaling::Worked, at(100));
         assert_eq!((status.replicas, status.ready_replicas, status.available_replicas), (4, Some(3), Some(1)));
         assert_eq!(wait, Some(Duration::from_secs(3)));
     }

@@ -30,7 +30,11 @@ impl Offer {
         let mut taints = spec.taints.unwrap_or_default();
         taints.retain(|taint| taint.effect != "PreferNoSchedule");
         if spec.unschedulable == Some(true) {
-            taints.push(Taint { key: "node.kubernetes.io/unschedulable".into(), effect: "NoSchedule".into(), ..Taint::default() });
+            taints.push(Taint {
+                key: "node.kubernetes.io/unschedulable".into(),
+                effect: "NoSchedule".into(),
+                ..Taint::default()
+            });
         }
         let allocatable = Resources::read(node.status.and_then(|status| status.allocatable).as_ref());
         Self { allocatable, labels: node.metadata.labels.unwrap_or_default(), taints }
@@ -38,13 +42,16 @@ impl Offer {
 
     /// Why the pod does not fit, in words that follow a count of nodes.
     pub(super) fn objection(&self, pod: &Needs, used: &Resources) -> Option<String> {
-        if let Some(taint) = self.taints.iter().find(|taint| !pod.tolerations.iter().any(|toleration| tolerates(toleration, taint))) {
+        if let Some(taint) =
+            self.taints.iter().find(|taint| !pod.tolerations.iter().any(|toleration| tolerates(toleration, taint)))
+        {
             return Some(format!("with the untolerated taint {}", taint.key));
         }
         if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
             return Some("not matching the nodeSelector".into());
         }
-        let is_short = |&(name, amount): &(&str, u128)| amount > 0 && used.get(name) + amount > self.allocatable.get(name);
+        let is_short =
+            |&(name, amount): &(&str, u128)| amount > 0 && used.get(name) + amount > self.allocatable.get(name);
         pod.resources.iter().find(is_short).map(|(name, _)| format!("with insufficient {name}"))
     }
 }
@@ -73,9 +80,12 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
 
 fn unsupported(pod: &PodSpec) -> Option<&'static str> {
     let affinity = pod.affinity.clone().unwrap_or_default();
-    let node_affinity = affinity.node_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
-    let pod_affinity = affinity.pod_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
-    let anti_affinity = affinity.pod_anti_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
+    let node_affinity =
+        affinity.node_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
+    let pod_affinity =
+        affinity.pod_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
+    let anti_affinity =
+        affinity.pod_anti_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
     let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
     let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
     let (mut spread, mut volumes) = (pod.topology_spread_constraints.iter().flatten(), pod.volumes.iter().flatten());

@@ -97,8 +97,11 @@ async fn carry_out(Decision { key, uid, node }: Decision, client: &Client, pods:
         match &node {
             Ok(node) => {
                 let metadata = json!({"name": key.name(), "uid": uid});
-                let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-                unless_outdated(api.create_subresource::<_, IgnoredAny>("binding", key.name(), &post_params(), &binding).await)?;
+                let binding =
+                    json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
+                unless_outdated(
+                    api.create_subresource::<_, IgnoredAny>("binding", key.name(), &post_params(), &binding).await,
+                )?;
             }
             Err(why) => {
                 if let Some(pod) = pods.get(key.namespace(), key.name())?.filter(|pod| pod.uid() == uid) {
@@ -109,7 +112,10 @@ async fn carry_out(Decision { key, uid, node }: Decision, client: &Client, pods:
         anyhow::Ok(())
     };
     timeout(WRITE_TIMEOUT, write).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
-        tracing::warn!(controller = "scheduler", object = %key, "{}; retrying", report(&*error));
+        // A conflict means only that the pod changed meanwhile.
+        if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409)) {
+            tracing::warn!(controller = "scheduler", object = %key, "{}; retrying", report(&*error));
+        }
         uid.clone()
     })
 }
@@ -122,14 +128,17 @@ async fn mark_unschedulable(api: &Api<Pod>, pod: &Pod, why: &str) -> kube::Resul
         status: "False".into(),
         reason: Some("Unschedulable".into()),
         message: Some(why.into()),
-        last_transition_time: old.and_then(|old| old.last_transition_time.clone()).or_else(|| Some(Time(Timestamp::now()))),
+        last_transition_time: old
+            .and_then(|old| old.last_transition_time.clone())
+            .or_else(|| Some(Time(Timestamp::now()))),
         ..PodCondition::default()
     };
     if old == Some(&new) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
         return Ok(());
     }
     // Without the version, this could land after a binding and contradict it.
-    let patch = json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": [new]}});
+    let patch =
+        json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": [new]}});
     let name = pod.metadata.name.as_deref().unwrap_or_default();
     api.patch_status(name, &patch_params(), &Patch::Strategic(patch)).await.map(drop)
 }

@@ -65,7 +65,8 @@ impl Model {
             self.stop_waiting(uid);
             self.place(uid, (node.clone(), Resources::requested_by(&spec)));
         } else if is_ours && pod.metadata.deletion_timestamp.is_none() {
-            let turn = (Reverse(spec.priority.unwrap_or(0)), pod.metadata.creation_timestamp.map(|time| time.0), uid.into());
+            let turn =
+                (Reverse(spec.priority.unwrap_or(0)), pod.metadata.creation_timestamp.map(|time| time.0), uid.into());
             self.wait(Waiting { key, turn, needs: Needs::new(spec), failures: 0 });
         } else {
             self.remove_pod(uid);
@@ -161,12 +162,15 @@ impl Model {
                 *objections.entry(objection).or_default() += 1;
                 return None;
             }
-            let share = |name| (used.get(name) + pod.resources.get(name)).saturating_mul(1 << 20) / node.allocatable.get(name).max(1);
+            let share = |name| {
+                (used.get(name) + pod.resources.get(name)).saturating_mul(1 << 20) / node.allocatable.get(name).max(1)
+            };
             Some((["cpu", "memory", "pods"].map(share).into_iter().fold(0, u128::saturating_add), name))
         });
         let best = fitting.min();
         best.map(|(_, name)| name.clone()).ok_or_else(|| {
-            let reasons: String = objections.iter().map(|(objection, count)| format!("; {count} {objection}")).collect();
+            let reasons: String =
+                objections.iter().map(|(objection, count)| format!("; {count} {objection}")).collect();
             format!("0/{} nodes are available{reasons}", self.nodes.len())
         })
     }
@@ -188,11 +192,17 @@ mod tests {
     fn add_pod(model: &mut Model, name: &str, mut spec: Value) {
         spec["schedulerName"] = json!(SCHEDULER_NAME);
         spec["containers"] = json!([{"name": "c", "resources": {"requests": {"cpu": "1"}}}]);
-        model.set_pod(ObjectKey::new("ns", name), name, serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap());
+        model.set_pod(
+            ObjectKey::new("ns", name),
+            name,
+            serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
+        );
     }
 
     fn decisions(model: &mut Model) -> Vec<String> {
-        std::iter::from_fn(|| model.decide()).map(|pod| format!("{}: {}", pod.uid, pod.node.unwrap_or_else(|why| why))).collect()
+        std::iter::from_fn(|| model.decide())
+            .map(|pod| format!("{}: {}", pod.uid, pod.node.unwrap_or_else(|why| why)))
+            .collect()
     }
 
     #[test]
@@ -227,8 +237,14 @@ mod tests {
         let mut model = Model::default();
         add_node(&mut model, "cordoned", "9", &json!({"unschedulable": true}));
         add_node(&mut model, "plain", "9", &json!({}));
-        add_node(&mut model, "tainted", "9", &json!({"taints": [{"key": "gpu", "value": "a", "effect": "NoSchedule"}]}));
-        let tolerating = |value| json!({"nodeSelector": {"name": "tainted"}, "tolerations": [{"key": "gpu", "value": value}]});
+        add_node(
+            &mut model,
+            "tainted",
+            "9",
+            &json!({"taints": [{"key": "gpu", "value": "a", "effect": "NoSchedule"}]}),
+        );
+        let tolerating =
+            |value| json!({"nodeSelector": {"name": "tainted"}, "tolerations": [{"key": "gpu", "value": value}]});
         add_pod(&mut model, "a", tolerating("a"));
         add_pod(&mut model, "b", tolerating("b"));
         add_pod(&mut model, "c", json!({"schedulingGates": [{"name": "wait"}]}));

@@ -20,7 +20,9 @@ impl Resources {
 
     /// The most that a pod holds at any time: init containers run one by one, beside the sidecars before them.
     pub(super) fn requested_by(pod: &PodSpec) -> Self {
-        let requests = |resources: &Option<ResourceRequirements>| Self::read(resources.as_ref().and_then(|all| all.requests.as_ref()));
+        let requests = |resources: &Option<ResourceRequirements>| {
+            Self::read(resources.as_ref().and_then(|all| all.requests.as_ref()))
+        };
         let (mut lasting, mut peak) = (Self::default(), Self::default());
         for container in pod.init_containers.iter().flatten() {
             let mut while_it_runs = requests(&container.resources);
@@ -69,9 +71,7 @@ mod tests {
 
     #[test]
     fn a_pod_needs_its_peak_plus_overhead() {
-        let container = |cpu: &str, memory: &str, policy: Option<&str>| {
-            json!({"name": "c", "restartPolicy": policy, "resources": {"requests": {"cpu": cpu, "memory": memory}}})
-        };
+        let container = |cpu: &str, memory: &str, policy: Option<&str>| json!({"name": "c", "restartPolicy": policy, "resources": {"requests": {"cpu": cpu, "memory": memory}}});
         let spec = json!({
             "initContainers": [container("1", "1", Some("Always")), container("4", "1", None)],
             "containers": [container("1", "2", None), container("1", "3", None)],

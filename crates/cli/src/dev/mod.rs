@@ -1,0 +1,162 @@
+//! `lookout dev`
+
+mod manifests;
+mod progress;
+mod unserved;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube_lookout::{Event, Informers, Scope};
+use kube_lookout_controllers::Selection;
+use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::manifests::Manifests;
+use crate::output;
+
+const READY_DEADLINE: Duration = Duration::from_secs(300);
+const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub(crate) struct Dev {
+    /// Keep the cluster in this folder, and write DIR/kubeconfig once it is ready [default: all is temporary]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// How many simulated nodes to have
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
+    nodes: u16,
+    /// Start etcd and kube-apiserver alone, with no nodes or controllers
+    #[arg(long, conflicts_with_all = ["nodes", "controllers"])]
+    bare: bool,
+    /// Apply a file or folder of manifests once the cluster is up; `-` is standard input. Repeatable
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    apply: Vec<PathBuf>,
+    /// The controllers to run, separated by commas: `*` is the defaults and the scheduler, and `-NAME` removes one
+    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
+    controllers: Selection,
+    /// The release of Kubernetes to run, such as 1.33 [default: $KUBEBUILDER_ASSETS, else the newest known]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
+}
+
+/// What runs beside the servers. Each task ends when `stop` is cancelled.
+struct Services {
+    tasks: JoinSet<anyhow::Result<()>>,
+    stop: CancellationToken,
+}
+
+impl Dev {
+    pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
+        self.controllers = self.controllers.with_default("scheduler")?;
+        let Some(started) = stop.run_until_cancelled(self.start_servers()).await else { return Ok(()) };
+        let (plane, manifests) = started?;
+
+        let mut services = Services { tasks: JoinSet::new(), stop: stop.child_token() };
+        let outcome = tokio::select! {
+            biased;
+            () = stop.cancelled() => Ok(()),
+            ended = server_failure(&plane) => Err(ended),
+            failed = self.serve(&plane, manifests, &mut services) => failed,
+        };
+        services.stop.cancel();
+        _ = timeout(STOP_DEADLINE, services.tasks.join_all()).await;
+        outcome
+    }
+
+    async fn start_servers(&self) -> anyhow::Result<(Arc<ControlPlane>, Manifests)> {
+        let builder = ControlPlane::builder().service_account_admission(self.runs("serviceaccount"));
+        let builder = self.dir.iter().fold(builder, |builder, dir| builder.directory(dir));
+        let builder =
+            self.kubernetes_version.iter().fold(builder, |builder, version| builder.kubernetes_version(version));
+        let paths = self.apply.clone();
+        let start = move || {
+            let manifests = Manifests::read(&paths)?;
+            tracing::info!("starting etcd and kube-apiserver");
+            Ok((Arc::new(builder.start()?), manifests))
+        };
+        spawn_blocking(start).await?
+    }
+
+    /// Returns only on failure.
+    async fn serve(&self, plane: &ControlPlane, manifests: Manifests, services: &mut Services) -> anyhow::Result<()> {
+        let client = plane.client().await?;
+        let informers = Informers::new(client.clone());
+        if !self.bare {
+            let ready = self.start_services(client, &informers, services);
+            timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
+        }
+        // From before the manifests, so that no step of their pods is missed.
+        let progress = (!self.bare).then(|| progress::follow(&informers));
+        informers.start();
+
+        let kubectl = plane.kubectl();
+        let applied = spawn_blocking(move || manifests.apply(&kubectl)).await??;
+        output::print(applied + &instructions(&plane.export_kubeconfig()?, &plane.binaries().kubectl)).await?;
+        if let Some(progress) = progress {
+            let stop = services.stop.clone();
+            services.tasks.spawn(async move { stop.run_until_cancelled(progress).await.unwrap_or(Ok(())) });
+        }
+        while let Some(ended) = services.tasks.join_next().await {
+            ended??;
+        }
+        std::future::pending().await
+    }
+
+    async fn start_services(
+        &self,
+        client: kube::Client,
+        informers: &Informers,
+        services: &mut Services,
+    ) -> anyhow::Result<()> {
+        let (controllers, stop) = (self.controllers.clone(), services.stop.clone().cancelled_owned());
+        let (their_client, their_informers) = (client.clone(), informers.clone());
+        services.tasks.spawn(async move { Ok(controllers.run(their_client, their_informers, stop).await?) });
+        tokio::spawn(unserved::warn(informers, &self.controllers));
+
+        let nodes = SimulatedNodes::new(client, informers);
+        let (running, stop) = (nodes.clone(), services.stop.clone().cancelled_owned());
+        services.tasks.spawn(async move { Ok(running.run(stop).await?) });
+        nodes.add((1..=self.nodes).map(|number| format!("node-{number}"))).await?;
+
+        if self.runs("serviceaccount") {
+            let account = Scope::namespaces(["default"]).fields("metadata.name=default")?;
+            let mut events = informers.get::<ServiceAccount>(account).subscribe();
+            while !matches!(events.next().await, Some(Event::Added(_)) | None) {}
+        }
+        Ok(())
+    }
+
+    fn runs(&self, name: &str) -> bool {
+        !self.bare && self.controllers.includes(name)
+    }
+}
+
+async fn server_failure(plane: &ControlPlane) -> anyhow::Error {
+    loop {
+        match plane.check_running() {
+            Ok(()) => sleep(HEALTH_INTERVAL).await,
+            Err(error) => return error.into(),
+        }
+    }
+}
+
+fn instructions(kubeconfig: &Path, kubectl: &Path) -> String {
+    let quote = |path: &Path| {
+        let text = path.to_string_lossy();
+        let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
+        if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    };
+    format!(
+        "\nThe cluster is ready. Ctrl-C stops it. To use it from another terminal:\n\n  \
+         export KUBECONFIG={}\n  kubectl get pods -A\n\nIf you have no kubectl, there is one at {}\n\n",
+        quote(kubeconfig),
+        quote(kubectl),
+    )
+}

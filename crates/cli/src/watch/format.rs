@@ -1,0 +1,96 @@
+//! Turns events into output. The JSON form is the one that scripts rely on.
+
+use anyhow::ensure;
+use kube_lookout::cache::DecodeError;
+use kube_lookout::{Event, Object};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::text::{Table, diff};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(super) enum Format {
+    /// A row for each event, naming what changed
+    Table,
+    /// The old and new value of each changed field, with Secret values masked
+    Diff,
+    /// A line of JSON for each event
+    Json,
+    /// A YAML document for each event
+    Yaml,
+    /// Only SYNCED, STALE and LIVE, as JSON
+    None,
+}
+
+/// An event as it is printed.
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "UPPERCASE", rename_all_fields = "camelCase")]
+pub(super) enum Record {
+    Added { object: Value },
+    Modified { object: Value, old: Value },
+    Deleted { object: Value, final_state_unknown: bool },
+    Synced { count: usize },
+    Stale { reason: String },
+    Live,
+}
+
+pub(super) struct Printer {
+    format: Format,
+    show_managed_fields: bool,
+    table: Table,
+    unprinted: usize,
+}
+
+impl Printer {
+    pub(super) fn new(format: Format, show_managed_fields: bool, show_kinds: bool) -> Self {
+        Self { format, show_managed_fields, table: Table::new(show_kinds), unprinted: 0 }
+    }
+
+    /// One object that cannot be printed does not end the watch.
+    pub(super) fn render(&mut self, event: &Event<Value>) -> String {
+        self.try_render(event).unwrap_or_else(|error| {
+            tracing::error!("an event is left out: {error}");
+            self.unprinted += 1;
+            String::new()
+        })
+    }
+
+    pub(super) fn finish(self) -> anyhow::Result<()> {
+        ensure!(self.unprinted == 0, "{} events could not be printed", self.unprinted);
+        Ok(())
+    }
+
+    fn try_render(&mut self, event: &Event<Value>) -> anyhow::Result<String> {
+        let subject = event.objects().last();
+        if self.format == Format::None && subject.is_some() {
+            return Ok(String::new());
+        }
+        let Some(record) = self.record(event)? else { return Ok(String::new()) };
+        Ok(match self.format {
+            Format::Json | Format::None => serde_json::to_string(&record)? + "\n",
+            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(&record)?),
+            Format::Table => self.table.row(&record, subject),
+            Format::Diff => diff(&record, subject),
+        })
+    }
+
+    fn record(&self, event: &Event<Value>) -> Result<Option<Record>, DecodeError> {
+        let decode = |object: &Object<Value>| {
+            if self.show_managed_fields { object.view_with_managed_fields() } else { object.view() }
+        };
+        // The text forms show no more than the header of an object that came or went.
+        let whole =
+            |object| if matches!(self.format, Format::Table | Format::Diff) { Ok(Value::Null) } else { decode(object) };
+        Ok(Some(match *event {
+            Event::Added(ref object) => Record::Added { object: whole(object)? },
+            Event::Updated { ref old, ref new } => Record::Modified { object: decode(new)?, old: decode(old)? },
+            Event::Deleted { ref object, final_state_unknown } => {
+                Record::Deleted { object: whole(object)?, final_state_unknown }
+            }
+            Event::Synced { count } => Record::Synced { count },
+            Event::Stale(ref failure) => Record::Stale { reason: failure.to_string() },
+            Event::Live => Record::Live,
+            _ => return Ok(None),
+        }))
+    }
+}
