@@ -1,5 +1,7 @@
 //! Where informers get their bytes. [`kube::Client`] is a [`Source`]; so can a recording or a test's script be.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -70,6 +72,20 @@ impl Response {
     /// The bytes may be cut into chunks anywhere.
     pub fn new(encoding: Encoding, body: impl Stream<Item = Result<Bytes, SourceError>> + Send + 'static) -> Self {
         Self { encoding, body: body.boxed() }
+    }
+
+    /// How to read the bytes.
+    pub fn encoding(&self) -> Encoding {
+        self.encoding
+    }
+}
+
+/// The body, so that one source can wrap another.
+impl Stream for Response {
+    type Item = Result<Bytes, SourceError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.body.poll_next_unpin(context)
     }
 }
 

@@ -1,0 +1,15 @@
+//! The `lookout` binary, run as a user runs it.
+
+mod decode;
+mod dev;
+mod errors;
+mod memory;
+mod process;
+mod run;
+mod watch;
+
+use std::sync::LazyLock;
+
+use kube_lookout_testkit::ControlPlane;
+
+static CLUSTER: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::builder().start().unwrap());

@@ -1,0 +1,98 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::core::DynamicObject;
+use kube_lookout::informer::{LookupError, ReadError};
+use kube_lookout::{Informers, Query, ResourceType, Scope};
+use kube_lookout_testkit::script;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::scripted::{Scripted, map, names, with};
+use crate::{PATIENCE, expect};
+
+#[derive(Deserialize)]
+struct Slim {
+    data: BTreeMap<String, String>,
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
+    let (source, mut script) = script::new();
+    let informers = Informers::new(source);
+    let scope = |selector| Scope::all_namespaces().labels(selector).unwrap();
+    let typed = informers.get::<ConfigMap>(scope("a=1,b=2"));
+    informers.start();
+    let dynamic = informers.get_as::<DynamicObject>(ResourceType::of::<ConfigMap>(), scope("b==2, a=1"));
+    let slim = informers.get_as::<Slim>(ResourceType::namespaced("v1", "ConfigMap", "configmaps"), scope("a=1,b=2"));
+    informers.start();
+
+    let _watch = script.next().await.stream_list(&[with(map("a", 1), "data.port", "443")], "10");
+    slim.wait_for_sync(PATIENCE).await.unwrap();
+    let read_typed = || typed.get("default", "a").unwrap().unwrap().decode().unwrap();
+    assert_eq!(read_typed().data.as_ref().unwrap()["port"], "443");
+    assert!(Arc::ptr_eq(&read_typed(), &read_typed()));
+    assert_eq!(dynamic.get("default", "a").unwrap().unwrap().decode().unwrap().data["data"]["port"], "443");
+    assert_eq!(slim.get("default", "a").unwrap().unwrap().decode().unwrap().data["port"], "443");
+    tokio::time::sleep(PATIENCE).await;
+    assert!(script.is_idle());
+
+    let _narrower = informers.get::<ConfigMap>(scope("a=1,b=2,c"));
+    assert_eq!(script.next().await.request().labels, "a=1,b=2,c".parse().unwrap());
+}
+
+#[tokio::test]
+async fn queries_follow_changes_of_label() {
+    let labelled = |name, version, app: &str| with(map(name, version), "metadata.labels", json!({"app": app}));
+    let elsewhere = with(labelled("c", 3, "web"), "metadata.namespace", "other");
+    let items = [labelled("a", 1, "web"), labelled("b", 2, "db"), elsewhere, map("d", 4)];
+    let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&items).await;
+    let find =
+        |query: Query, selector: &str| names(&maps.list(&query.labels(selector.parse().unwrap())).unwrap()).join("");
+    assert_eq!(
+        ["app=web", "app in (web,db)", "app!=web", "!app"].map(|s| find(Query::all(), s)),
+        ["ac", "abc", "bd", "d"]
+    );
+    assert_eq!(["default", "other", "none"].map(|name| find(Query::namespace(name), "app=web")), ["a", "c", ""]);
+
+    watch.send("MODIFIED", &labelled("b", 11, "web"));
+    watch.send("DELETED", &labelled("a", 12, "web"));
+    expect(&mut events, "~b -a").await;
+    assert_eq!(["app=web", "app=db"].map(|selector| find(Query::all(), selector)), ["bc", ""]);
+}
+
+#[tokio::test]
+async fn a_custom_index_follows_changes_and_reports_what_it_cannot_read() {
+    let tagged = |name, version, tags: &str| with(map(name, version), "data.tags", tags);
+    let (Scripted { maps, mut events, .. }, watch) =
+        Scripted::synced(&[tagged("a", 1, "x y"), tagged("b", 2, "y")]).await;
+    let by_tag = maps.index(|map: Slim| map.data["tags"].split(' ').map(String::from).collect::<Vec<_>>());
+    let find = |tag| names(&by_tag.get(tag).unwrap()).join("");
+    assert_eq!(["x", "y", "z"].map(find), ["a", "ab", ""]);
+
+    watch.send("MODIFIED", &tagged("a", 11, "z"));
+    watch.send("ADDED", &with(map("unfit", 12), "data.tags", 5));
+    expect(&mut events, "~a +unfit").await;
+    let Err(LookupError::Incomplete { found, unfit }) = by_tag.get("y") else {
+        panic!("the unfit object went unreported")
+    };
+    assert_eq!((names(&found), unfit[0].key().name()), (vec!["b"], "unfit"));
+    assert_eq!(maps.list(&Query::all()).unwrap().len(), 3);
+
+    watch.send("MODIFIED", &tagged("unfit", 13, "x"));
+    expect(&mut events, "~unfit").await;
+    assert_eq!(["x", "y", "z"].map(find), ["unfit", "b", "a"]);
+}
+
+#[tokio::test]
+async fn a_namespace_outside_the_scope_is_an_error_and_never_empty() {
+    let (source, mut script) = script::new();
+    let maps = Informers::new(source).get::<ConfigMap>(Scope::namespaces(["default"]));
+    let (synced, _watch) =
+        tokio::join!(maps.wait_for_sync(PATIENCE), async { script.next().await.stream_list(&[], "1") });
+    synced.unwrap();
+    assert!(maps.get("default", "a").unwrap().is_none());
+    assert!(matches!(maps.get("other", "a"), Err(ReadError::OutOfScope { .. })));
+    assert!(matches!(maps.list(&Query::namespace("other")), Err(ReadError::OutOfScope { .. })));
+}

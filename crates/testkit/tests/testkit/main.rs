@@ -1,0 +1,4 @@
+//! The test kit, tested with the real servers that it starts.
+
+mod control_plane;
+mod nodes;
