@@ -12,6 +12,11 @@ pub fn report(error: &(dyn Error + 'static)) -> String {
     text
 }
 
+/// The first cause. For a failed connection, the layers above it say only that there was a client.
+pub(crate) fn innermost<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, innermost)
+}
+
 /// Describes what `catch_unwind` caught.
 pub(crate) fn report_panic(payload: &(dyn Any + Send)) -> String {
     let message = payload.downcast_ref::<&str>().copied().or_else(|| Some(payload.downcast_ref::<String>()?));

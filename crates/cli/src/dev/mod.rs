@@ -48,6 +48,8 @@ pub(crate) struct Dev {
 
 /// What runs beside the servers. Each task ends when `stop` is cancelled.
 struct Services {
+    client: kube::Client,
+    informers: Informers,
     tasks: JoinSet<anyhow::Result<()>>,
     stop: CancellationToken,
 }
@@ -58,7 +60,9 @@ impl Dev {
         let Some(started) = stop.run_until_cancelled(self.start_servers()).await else { return Ok(()) };
         let (plane, manifests) = started?;
 
-        let mut services = Services { tasks: JoinSet::new(), stop: stop.child_token() };
+        let client = plane.client().await?;
+        let informers = Informers::new(client.clone());
+        let mut services = Services { client, informers, tasks: JoinSet::new(), stop: stop.child_token() };
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
@@ -67,6 +71,8 @@ impl Dev {
         };
         services.stop.cancel();
         _ = timeout(STOP_DEADLINE, services.tasks.join_all()).await;
+        // Before the servers, or each would report its broken watch.
+        services.informers.stop();
         outcome
     }
 
@@ -86,15 +92,13 @@ impl Dev {
 
     /// Returns only on failure.
     async fn serve(&self, plane: &ControlPlane, manifests: Manifests, services: &mut Services) -> anyhow::Result<()> {
-        let client = plane.client().await?;
-        let informers = Informers::new(client.clone());
         if !self.bare {
-            let ready = self.start_services(client, &informers, services);
+            let ready = self.start_services(services);
             timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
         }
         // From before the manifests, so that no step of their pods is missed.
-        let progress = (!self.bare).then(|| progress::follow(&informers));
-        informers.start();
+        let progress = (!self.bare).then(|| progress::follow(&services.informers));
+        services.informers.start();
 
         let kubectl = plane.kubectl();
         let applied = spawn_blocking(move || manifests.apply(&kubectl)).await??;
@@ -109,20 +113,15 @@ impl Dev {
         std::future::pending().await
     }
 
-    async fn start_services(
-        &self,
-        client: kube::Client,
-        informers: &Informers,
-        services: &mut Services,
-    ) -> anyhow::Result<()> {
-        let (controllers, stop) = (self.controllers.clone(), services.stop.clone().cancelled_owned());
+    async fn start_services(&self, Services { client, informers, tasks, stop }: &mut Services) -> anyhow::Result<()> {
+        let (controllers, stopped) = (self.controllers.clone(), stop.clone().cancelled_owned());
         let (their_client, their_informers) = (client.clone(), informers.clone());
-        services.tasks.spawn(async move { Ok(controllers.run(their_client, their_informers, stop).await?) });
+        tasks.spawn(async move { Ok(controllers.run(their_client, their_informers, stopped).await?) });
         tokio::spawn(unserved::warn(informers, &self.controllers));
 
-        let nodes = SimulatedNodes::new(client, informers);
-        let (running, stop) = (nodes.clone(), services.stop.clone().cancelled_owned());
-        services.tasks.spawn(async move { Ok(running.run(stop).await?) });
+        let nodes = SimulatedNodes::new(client.clone(), informers);
+        let (running, stopped) = (nodes.clone(), stop.clone().cancelled_owned());
+        tasks.spawn(async move { Ok(running.run(stopped).await?) });
         nodes.add((1..=self.nodes).map(|number| format!("node-{number}"))).await?;
 
         if self.runs("serviceaccount") {

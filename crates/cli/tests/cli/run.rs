@@ -26,7 +26,8 @@ fn the_defaults_run_only_while_the_upstream_lease_is_not_being_renewed() {
     renew(120);
     let mut defaults = Running::start(&mut lookout(cluster.kubeconfig(), "run"));
     let mut named = Running::start(&mut lookout(cluster.kubeconfig(), "run --controllers serviceaccount"));
-    [&mut defaults, &mut named].map(|run| run.stderr.until("watching the Lease"));
+    defaults.stderr.until("watching the Lease");
+    named.stderr.until("watching the Lease");
     renew(1);
     defaults.stderr.until("error: kube-controller-manager is running (\"upstream\"");
     assert_eq!(defaults.child.wait().unwrap().code(), Some(1));

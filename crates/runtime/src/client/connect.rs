@@ -1,5 +1,4 @@
 use std::env;
-use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use kube::client::ClientBuilder;
@@ -8,7 +7,7 @@ use kube::{Client, Config};
 use tower::BoxError;
 use tower::util::MapErrLayer;
 
-use crate::report;
+use crate::report::{innermost, report};
 
 /// Finds a cluster as kubectl does: in the files of `KUBECONFIG`, else in `~/.kube/config`, else from within a pod.
 ///
@@ -99,11 +98,6 @@ fn build(config: Config) -> kube::Result<Client> {
 struct Unreachable {
     server: String,
     cause: BoxError,
-}
-
-/// The layers above it say only that there was a client, and that it was connecting.
-fn innermost<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    error.source().map_or(error, innermost)
 }
 
 fn is_loopback(url: &http::Uri) -> bool {

@@ -1,6 +1,8 @@
 //! GET requests through `Client::send`. The client's higher-level calls hide the content type, and assume that errors
 //! are JSON.
 
+use std::io;
+
 use futures::{StreamExt, TryStreamExt};
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http_body_util::BodyExt;
@@ -9,7 +11,7 @@ use kube::core::response::StatusDetails;
 use kube_lookout_wire::{Encoding, RawObject};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::report;
+use crate::report::{innermost, report};
 use crate::source::{Response, SourceError};
 
 const ERROR_BODY_LIMIT: usize = 64 << 10;
@@ -29,7 +31,7 @@ pub(super) async fn get(client: &kube::Client, uri: &str, accept: &str) -> Resul
 
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let encoding = Encoding::from_content_type(header(CONTENT_TYPE));
-    let body = body.into_data_stream().map_err(|error| connection_error(&error));
+    let body = body.into_data_stream().map_err(|error| broken(&error));
     let response = Response::new(encoding.unwrap_or(Encoding::Json), body);
     if !head.status.is_success() {
         return Err(refusal(head.status.as_u16(), header(RETRY_AFTER).parse().ok(), response).await);
@@ -75,6 +77,17 @@ async fn refusal(code: u16, retry_after: Option<u32>, response: Response) -> Sou
 fn excerpt(body: &[u8]) -> String {
     let text: String = String::from_utf8_lossy(body).split_whitespace().collect::<Vec<_>>().join(" ");
     format!("the server answered {:?}", text.chars().take(200).collect::<String>())
+}
+
+fn broken(error: &kube::Error) -> SourceError {
+    let cause = innermost(error);
+    // rustls describes this ordinary case at length.
+    let is_cut = cause.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof);
+    SourceError::Connection(if is_cut {
+        "the connection was cut".into()
+    } else {
+        format!("the connection broke: {cause}")
+    })
 }
 
 fn connection_error(error: &kube::Error) -> SourceError {
