@@ -54,7 +54,7 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn within(mut self, field: impl ToString) -> Self {
+    pub(crate) fn within(mut self, field: impl fmt::Display) -> Self {
         // The path to a value that is too deep is too long to help.
         if !matches!(self.0.cause, Cause::TooDeep) {
             self.0.path.push(field.to_string());
