@@ -2,6 +2,7 @@
 //!
 //! - [`ControlPlane`] runs etcd and kube-apiserver on loopback, and [`Kubectl`] is the real kubectl for it.
 //! - [`SimulatedNodes`] play the kubelet's part.
+//! - [`proxy`] stands between a client and the server, and breaks requests on cue.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
 //!
 //! ```no_run
@@ -23,6 +24,7 @@ mod control_plane;
 mod error;
 mod kubectl;
 mod nodes;
+pub mod proxy;
 pub mod script;
 mod tls;
 mod wait;

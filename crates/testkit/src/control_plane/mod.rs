@@ -29,6 +29,7 @@ const PORT_ATTEMPTS: u32 = 5;
 pub struct Builder {
     directory: Option<PathBuf>,
     kubernetes_version: Option<String>,
+    etcd: Option<PathBuf>,
     service_account_admission: bool,
     api_server_flags: Vec<String>,
 }
@@ -64,6 +65,11 @@ impl Builder {
         Self { kubernetes_version: Some(version.into()), ..self }
     }
 
+    /// Runs this etcd instead. The pinned one, 3.4, is too old for streaming lists.
+    pub fn etcd(self, program: impl Into<PathBuf>) -> Self {
+        Self { etcd: Some(program.into()), ..self }
+    }
+
     /// Refuses pods whose ServiceAccount is missing, as a real cluster does. This is off by default, because without
     /// a controller no namespace has the `default` account.
     pub fn service_account_admission(self, enabled: bool) -> Self {
@@ -79,7 +85,10 @@ impl Builder {
     /// Starts the servers, and blocks until they are ready. The first start on a machine downloads them.
     pub fn start(self) -> Result<ControlPlane> {
         let directory = self.directory.as_deref().map_or_else(Directory::temporary, Directory::persistent)?;
-        let binaries = Binaries::locate(self.kubernetes_version.as_deref())?;
+        let mut binaries = Binaries::locate(self.kubernetes_version.as_deref())?;
+        if let Some(etcd) = &self.etcd {
+            binaries.etcd = etcd.canonicalize().step(format_args!("find {}", etcd.display()))?;
+        }
         let credentials = Credentials::create(&directory)?;
         let ports = Ports::free().step("find free ports")?;
         let mut plane =
@@ -150,6 +159,15 @@ impl ControlPlane {
     pub fn restart_api_server(&self) -> Result<()> {
         self.kill_api_server();
         self.start_servers()
+    }
+
+    /// The API server's certificate and key, for a proxy that stands in for it.
+    pub(crate) fn identity_files(&self) -> [PathBuf; 2] {
+        ["api.crt", "api.key"].map(|name| self.directory.run().join(name))
+    }
+
+    pub(crate) fn kubeconfig_for(&self, url: &str) -> String {
+        self.credentials.kubeconfig(url)
     }
 
     fn start_servers(&self) -> Result<()> {
