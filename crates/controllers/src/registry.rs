@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cluster::service_account;
 use crate::workloads::{replicaset, scheduler};
+use crate::write::with_deadline;
 
 /// Every controller.
 pub const CONTROLLERS: &[Registration] = &[
@@ -111,7 +112,7 @@ impl Selection {
         informers: Informers,
         stop: impl Future<Output = ()>,
     ) -> Result<(), RunError> {
-        let environment = Environment { client, informers, stop: CancellationToken::new() };
+        let environment = Environment { client: with_deadline(client), informers, stop: CancellationToken::new() };
         let run = async |controller: &Registration| {
             let _stops_the_others = environment.stop.clone().drop_guard();
             (controller.run)(environment.clone())

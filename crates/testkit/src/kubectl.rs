@@ -78,6 +78,9 @@ fn output(command: &mut Command) -> Result<String> {
     if output.status.success() {
         Ok(String::from_utf8_lossy(&output.stdout).into())
     } else {
-        Err(Error(format!("kubectl: {}", String::from_utf8_lossy(&output.stderr).trim())))
+        let said = String::from_utf8_lossy(&output.stderr);
+        let mut lines: Vec<_> = said.trim().lines().collect();
+        lines.dedup();
+        Err(Error(format!("kubectl: {}", lines.join("\n"))))
     }
 }

@@ -29,7 +29,11 @@ impl Run {
         }
         tracing::info!(controllers = %self.controllers, "starting");
         let informers = Informers::new(client.clone());
-        Ok(self.controllers.run(client, informers, stop.cancelled()).await?)
+        let stopping = async {
+            stop.cancelled().await;
+            tracing::info!("stopping once the work in flight is done");
+        };
+        Ok(self.controllers.run(client, informers, stopping).await?)
     }
 
     async fn prepare(&self) -> anyhow::Result<kube::Client> {

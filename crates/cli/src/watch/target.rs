@@ -44,8 +44,12 @@ impl Targets {
     ) -> anyhow::Result<Vec<ResourceType>> {
         let mut discovery = discover(client).await?;
         loop {
-            match self.resources.iter().map(|name| discovery.resolve(name)).collect::<Result<Vec<_>, _>>() {
-                Ok(served) => return watchable(&served),
+            let expand = |name: &String| match discovery.category(name) {
+                members if members.is_empty() => discovery.resolve(name).map(|served| vec![served]),
+                members => Ok(members),
+            };
+            match self.resources.iter().map(expand).collect::<Result<Vec<_>, _>>() {
+                Ok(served) => return watchable(&served.concat()),
                 Err(unknown) if wait => obstacle.note(&unknown),
                 Err(unknown) => return Err(unknown.into()),
             }

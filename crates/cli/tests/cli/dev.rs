@@ -25,8 +25,8 @@ fn processes_in(folder: &Path) -> usize {
     folders.filter(|working| working.starts_with(folder)).count()
 }
 
-#[test]
-fn the_example_runs_and_its_folder_brings_it_back() {
+#[tokio::test]
+async fn the_example_runs_and_its_folder_brings_it_back() {
     let parent = tempfile::tempdir().unwrap();
     let folder = parent.path().join("my $cluster's files");
     let mut command = lookout("", "dev --nodes 2 --dir");
@@ -49,6 +49,8 @@ fn the_example_runs_and_its_folder_brings_it_back() {
     let mut again = Running::start(lookout("", "dev --dir").arg(&folder));
     again.stdout.until("export KUBECONFIG=");
     assert_eq!(kubectl(&export, "get pods -o name"), pods);
+    again.end("KILL");
+    eventually((0, false), async || (processes_in(&folder), folder.join("kubeconfig").exists())).await;
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::CLUSTER;
-use crate::process::{assert_fails, lookout};
+use crate::process::{assert_fails, lookout, success};
 
 /// The cluster's kubeconfig with one value replaced.
 fn kubeconfig_with(pointer: &str, value: impl Into<Value>) -> tempfile::NamedTempFile {
@@ -22,6 +22,7 @@ fn a_wrong_kubeconfig_is_named_with_what_is_wrong() {
     for (pointer, value, causes) in [
         ("/clusters", json!(5), &["cannot use kubeconfig"][..]),
         ("/current-context", json!("other"), &["no context named \"other\""]),
+        ("/contexts/0/context/user", json!("typo"), &["no user named \"typo\""]),
         ("/users/0/user/token", json!("wrong"), &["401"]),
         ("/clusters/0/cluster/server", json!(closed), &[closed, "refused"]),
         ("/clusters/0/cluster", json!({"server": CLUSTER.url()}), &["certificate"]),
@@ -37,6 +38,23 @@ fn a_wrong_kubeconfig_is_named_with_what_is_wrong() {
         &["missing.yaml", "No such file"],
     );
     assert_fails(&mut lookout(CLUSTER.kubeconfig(), "watch pods --context other"), 1, &["no context named \"other\""]);
+}
+
+#[test]
+fn what_kubectl_accepts_is_no_error() {
+    let token = CLUSTER.kubectl().run(["config", "view", "--raw", "-o", "jsonpath={..token}"]).unwrap();
+    let token_file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&token_file, token + "\n").unwrap();
+    for (pointer, value) in [
+        ("/current-context", json!("")),
+        ("/contexts/0/context", json!({"cluster": "lookout", "user": "lookout", "namespace": ""})),
+        ("/users/0/user", json!({"tokenFile": token_file.path()})),
+    ] {
+        let first = kubeconfig_with(pointer, value);
+        let files = std::env::join_paths([first.path(), &CLUSTER.kubeconfig()]).unwrap();
+        let printed = success(&mut lookout(files, "watch svc/kubernetes --context= -o none --exit-after-sync"));
+        assert!(printed.contains("SYNCED"), "{pointer}");
+    }
 }
 
 #[test]

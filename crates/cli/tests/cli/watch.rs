@@ -72,6 +72,7 @@ fn resources_namespaces_names_and_selectors_choose_the_objects() {
         ("pods", 2),
         ("pods,cm,Pod", 3),
         ("pods,cm a", 2),
+        ("all", 2),
         ("pod/b", 1),
         ("pods a,metadata.name=a", 0),
         ("pods -l app=web", 1),

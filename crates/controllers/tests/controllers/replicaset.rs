@@ -137,3 +137,19 @@ async fn a_refused_pod_shows_as_a_condition_until_the_cause_is_gone() {
     settled(&test, 3).await;
     assert_eq!(test.run(condition), "");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pod_with_a_time_that_rust_cannot_hold_still_counts() {
+    let test = CLUSTER.namespace().await;
+    test.apply(&replica_set(&test, 1));
+    eventually(1, async || members(&test).len()).await;
+    let never = json!({"type": "Ready", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    test.run(&format!(
+        "patch pod {} --subresource=status -p {}",
+        members(&test)[0],
+        json!({"status": {"conditions": [never]}})
+    ));
+    test.run("wait replicaset web --for=jsonpath={.status.readyReplicas}=1 --timeout=60s");
+    test.run("scale replicaset web --replicas=2");
+    eventually(2, async || members(&test).len()).await;
+}

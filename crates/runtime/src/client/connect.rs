@@ -2,7 +2,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use kube::client::ClientBuilder;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use tower::BoxError;
 use tower::util::MapErrLayer;
@@ -32,7 +32,7 @@ impl Connect {
 
     /// Uses this context instead of the current one.
     pub fn context(self, name: impl Into<String>) -> Self {
-        Self { context: Some(name.into()), ..self }
+        Self { context: Some(name.into()).filter(|name| !name.is_empty()), ..self }
     }
 
     /// Builds a client. No request is made yet.
@@ -66,9 +66,11 @@ impl Connect {
 
         let mut merged = Kubeconfig::default();
         for file in &files {
-            merged = Kubeconfig::read_from(file)
-                .and_then(|next| merged.merge(next))
-                .map_err(|error| unusable(&[file], &error))?;
+            let next = Kubeconfig::read_from(file).map(without_blanks);
+            merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &error))?;
+        }
+        if let Some(user) = missing_user(&merged, self.context.as_ref()) {
+            return Err(ConnectError(format!("cannot use kubeconfig {}: it has no user named {user:?}", list(&files))));
         }
         let named_proxies: Vec<http::Uri> = merged
             .clusters
@@ -80,7 +82,35 @@ impl Connect {
             Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
         // As in kubectl, a proxy from the environment does not apply to this machine.
         config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !named_proxies.contains(proxy));
+        trim_token_file(&mut config.auth_info);
         Ok(config)
+    }
+}
+
+/// kubectl writes empty text for what is unset.
+fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
+    let contexts = config.contexts.iter_mut().filter_map(|named| named.context.as_mut());
+    for text in
+        contexts.flat_map(|context| [&mut context.namespace, &mut context.user]).chain([&mut config.current_context])
+    {
+        text.take_if(|text| text.is_empty());
+    }
+    config
+}
+
+/// kube would connect anonymously instead.
+fn missing_user<'a>(config: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
+    let name = context.or(config.current_context.as_ref())?;
+    let user = config.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?.user.as_ref()?;
+    config.auth_infos.iter().all(|named| named.name != *user).then_some(user)
+}
+
+/// kube would put the newline of a token file into the header, so such a file is read once and not followed.
+fn trim_token_file(user: &mut AuthInfo) {
+    if let Some(Ok(token)) = user.token_file.as_ref().map(std::fs::read_to_string)
+        && token.trim() != token
+    {
+        (user.token, user.token_file) = (Some(token.trim().into()), None);
     }
 }
 

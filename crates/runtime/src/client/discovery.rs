@@ -1,6 +1,8 @@
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use kube::core::ApiResource;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -28,6 +30,7 @@ pub struct ServedResource {
     resource: ResourceType,
     singular: String,
     short_names: Vec<String>,
+    categories: Vec<String>,
     verbs: Vec<String>,
 }
 
@@ -88,24 +91,32 @@ impl Discovery {
         &self.unavailable
     }
 
+    /// The resources in a category such as `all`, each at its preferred version.
+    pub fn category(&self, name: &str) -> Vec<&ServedResource> {
+        let mut seen = HashSet::new();
+        let members = self.resources.iter().filter(|served| served.categories.iter().any(|category| category == name));
+        members.filter(|served| seen.insert(served.resource.to_string())).collect()
+    }
+
     /// Finds a resource by any name that kubectl takes: `pods`, `po`, `Pod`, `deployments.apps`, `deployments.v1.apps`.
     pub fn resolve(&self, name: &str) -> Result<&ServedResource, UnknownResource> {
         let lowercase = name.to_lowercase();
         let (word, qualifier) = lowercase.split_once('.').unwrap_or((&lowercase, ""));
-        let candidates = || {
-            self.resources.iter().filter(|served| {
-                let api = served.resource.api();
-                let versioned = format!("{}.{}", api.version, api.group);
-                ["", &api.group, &versioned, versioned.trim_end_matches('.')].contains(&qualifier)
-            })
+        let is_exact = |api: &ApiResource| {
+            let versioned = format!("{}.{}", api.version, api.group);
+            ["", &api.group, &versioned, versioned.trim_end_matches('.')].contains(&qualifier)
         };
         let is_named = |served: &&ServedResource| {
             let api = served.resource.api();
             api.plural == word || served.singular == word || api.kind.eq_ignore_ascii_case(word)
         };
-        candidates()
-            .find(is_named)
-            .or_else(|| candidates().find(|served| served.short_names.iter().any(|short| short == word)))
+        let find = |is_in_group: &dyn Fn(&ApiResource) -> bool| {
+            let mut candidates = self.resources.iter().filter(|served| is_in_group(served.resource.api()));
+            let named = candidates.clone().find(is_named);
+            named.or_else(|| candidates.find(|served| served.short_names.iter().any(|short| short == word)))
+        };
+        find(&is_exact)
+            .or_else(|| find(&|api| api.group.starts_with(qualifier)))
             .ok_or_else(|| UnknownResource { name: name.into(), unavailable: self.unavailable.clone() })
     }
 }
@@ -173,6 +184,7 @@ struct Listed {
     scope: String,
     verbs: Option<Vec<String>>,
     short_names: Vec<String>,
+    categories: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -210,6 +222,7 @@ impl Listed {
             resource: new(api_version, &kind, &self.name),
             singular: self.singular_name,
             short_names: self.short_names,
+            categories: self.categories,
             verbs: self.verbs.unwrap_or_default(),
         })
     }

@@ -27,10 +27,6 @@ impl Feed {
         let maker = EntryMaker::new(shared.origin.clone());
         Self { shared, part, maker, listed: Vec::new(), unflushed: Vec::new(), changes: Vec::new() }
     }
-
-    fn replace(&self, listed: Vec<Arc<Entry>>) {
-        self.shared.write(&mut Vec::new(), |store, changes| store.replace(self.part.as_deref(), listed, changes));
-    }
 }
 
 impl Sink for Feed {
@@ -43,7 +39,7 @@ impl Sink for Feed {
 
     fn commit_list(&mut self) {
         let listed = std::mem::take(&mut self.listed);
-        self.replace(listed);
+        self.shared.write(&mut Vec::new(), |store, changes| store.replace(self.part.as_deref(), listed, changes));
         self.live();
     }
 
@@ -80,9 +76,6 @@ impl Sink for Feed {
     }
 
     fn failed(&mut self, failure: Failure) {
-        if failure.is_absence() {
-            self.replace(Vec::new());
-        }
         if self.shared.update_health(|health| health.failed(&failure)) {
             tracing::warn!("{failure}; retrying");
         }

@@ -23,7 +23,10 @@ pub enum State {
     },
     /// The server does not accept the credentials, or RBAC does not allow the request. The informer keeps trying.
     Forbidden(Failure),
-    /// The server does not serve the resource, so the cache is empty. The informer keeps trying.
+    /// The server does not serve the resource. The informer keeps trying.
+    ///
+    /// Reads give the last known state: a gateway, or a version that is no longer served, answers just as a deleted CRD
+    /// does. The objects of a CRD are deleted before it, so a working watch sees them go.
     Absent(Failure),
     /// The factory was stopped. Reads give the last known state.
     Stopped,

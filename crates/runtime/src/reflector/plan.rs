@@ -22,6 +22,8 @@ pub(super) struct Plan {
     failures: u32,
     /// When the request began or, for a streaming list, when it turned into a watch.
     started: Instant,
+    /// Whether the request has brought anything.
+    has_advanced: bool,
     random: fastrand::Rng,
 }
 
@@ -47,12 +49,12 @@ pub(super) struct Verdict {
 
 impl Plan {
     pub(super) fn new(encoding: Encoding, random: fastrand::Rng, now: Instant) -> Self {
-        Self { step: Step::StreamList, encoding, failures: 0, started: now, random }
+        Self { step: Step::StreamList, encoding, failures: 0, started: now, has_advanced: false, random }
     }
 
     /// Lists never name a version, so they cannot go back in time, whichever server answers.
     pub(super) fn begin(&mut self, now: Instant) -> (Verb, Encoding) {
-        self.started = now;
+        (self.started, self.has_advanced) = (now, false);
         let timeout = Duration::from_secs(self.random.u64(300..600));
         let verb = match &self.step {
             Step::StreamList => Verb::StreamList { timeout },
@@ -64,7 +66,7 @@ impl Plan {
 
     /// The sink has a whole list.
     pub(super) fn listed(&mut self, version: &str, now: Instant) {
-        self.started = now;
+        (self.started, self.has_advanced) = (now, true);
         self.step = Step::Watch { after: version.into() };
     }
 
@@ -72,6 +74,7 @@ impl Plan {
     pub(super) fn advanced(&mut self, version: &str) {
         if let Step::Watch { after } = &mut self.step {
             version.clone_into(after);
+            self.has_advanced = true;
         }
     }
 
@@ -85,7 +88,9 @@ impl Plan {
             self.encoding = Encoding::Json;
             return Verdict::default();
         }
-        let was_cut = error.as_ref().is_none_or(is_cut);
+        // Load balancers cut long, quiet watches. One that is cut early, with nothing to show, may never get further.
+        let has_worked = self.has_advanced || lasted >= HEALTHY_WATCH;
+        let is_routine = lasted >= SHORTEST_WATCH && error.as_ref().is_none_or(|error| is_cut(error) && has_worked);
         let error = error.unwrap_or_else(|| SourceError::Connection("the server ended the watch at once".into()));
         match (&self.step, error.code()) {
             (Step::StreamList, Some(429)) => self.back_off("watch", error),
@@ -97,7 +102,7 @@ impl Plan {
                 self.step = Step::StreamList;
                 self.back_off("list", error)
             }
-            (Step::Watch { .. }, _) if was_cut && lasted >= SHORTEST_WATCH => Verdict::default(),
+            (Step::Watch { .. }, _) if is_routine => Verdict::default(),
             (Step::Watch { .. }, _) => {
                 if !can_resume_after(&error) {
                     self.step = Step::StreamList;

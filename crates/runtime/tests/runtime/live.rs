@@ -92,7 +92,7 @@ async fn discovery_takes_the_names_that_kubectl_takes() {
     let resolve = |name| discovery.resolve(name).map(|served| served.resource().api().api_version.clone()).ok();
     for (names, api_version) in [
         (&["pods", "po", "Pod", "pod", "events"][..], Some("v1")),
-        (&["deploy", "deployments.apps", "Deployment.v1.apps"], Some("apps/v1")),
+        (&["deploy", "deployments.apps", "deploy.app", "Deployment.v1.apps"], Some("apps/v1")),
         (&["hpa"], Some("autoscaling/v2")),
         (&["hpa.v1.autoscaling"], Some("autoscaling/v1")),
         (&["events.events.k8s.io"], Some("events.k8s.io/v1")),

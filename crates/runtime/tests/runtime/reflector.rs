@@ -53,6 +53,32 @@ async fn a_cut_watch_resumes_from_its_last_event_or_bookmark() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_404_is_never_taken_for_deletions() {
+    let (Scripted { maps, mut events, mut script, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
+    watch.cut();
+    for _ in 0..3 {
+        script.next().await.refuse(404, "page not found");
+    }
+    let relist = script.next().await;
+    assert!(matches!(maps.state(), State::Absent(_)) && maps.get("default", "a").unwrap().is_some());
+    let _watch = relist.stream_list(&[map("a", 1)], "10");
+    expect(&mut events, "Stale Live").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_keeps_breaking_with_nothing_to_show_is_stale_and_backs_off() {
+    let (Scripted { mut events, mut script, .. }, mut watch) = Scripted::synced(&[]).await;
+    let start = Instant::now();
+    for _ in 0..8 {
+        sleep(Duration::from_secs(2)).await;
+        watch.cut();
+        watch = script.next().await.open(Encoding::Json);
+    }
+    assert!(start.elapsed() > Duration::from_secs(50));
+    expect(&mut events, "Stale").await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_relist_tells_exactly_what_was_missed() {
     let last_known = with(map("deleted", 2), "data.state", "last");
     let before = [map("same", 1), last_known, map("changed", 3), map("reborn", 4)];

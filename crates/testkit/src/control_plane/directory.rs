@@ -23,7 +23,8 @@ const FORMAT: &str = "1";
 pub(super) struct Directory {
     path: PathBuf,
     lock: File,
-    _remover: Option<Supervisor>,
+    /// Removes a temporary folder, or else the exported kubeconfig, however this process ends.
+    remover: Option<Supervisor>,
 }
 
 impl Directory {
@@ -67,7 +68,8 @@ impl Directory {
             }
         }
 
-        let directory = Self { path, lock, _remover: remover };
+        let remover = remover.map_or_else(|| Supervisor::remove_at_end(&path.join("kubeconfig")), Ok)?;
+        let directory = Self { path, lock, remover: Some(remover) };
         ignore_absence(fs::remove_file(directory.exported_kubeconfig()))?;
         ignore_absence(fs::remove_dir_all(directory.run()))?;
         create_private(&directory.run())?;
@@ -103,7 +105,7 @@ impl Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        _ = fs::remove_file(self.exported_kubeconfig());
+        drop(self.remover.take());
         // A child that another thread is spawning shares the lock for a moment, and would prolong it.
         _ = self.lock.unlock();
     }

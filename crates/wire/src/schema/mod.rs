@@ -54,6 +54,8 @@ pub(crate) enum Type {
 }
 
 pub(crate) fn find(api_version: &str, kind: &str) -> Option<&'static Message> {
+    // The server leaves the version out of its discovery documents.
+    let api_version = if api_version.is_empty() { "v1" } else { api_version };
     let found = generated::KINDS.binary_search_by(|&(version, name, _)| (version, name).cmp(&(api_version, kind)));
     found.ok().map(|position| generated::KINDS[position].2)
 }

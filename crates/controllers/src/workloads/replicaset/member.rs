@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::Object;
 use kube_lookout::cache::DecodeError;
@@ -45,11 +45,15 @@ impl Member {
         pod: &Object<Pod>,
         template_labels: &BTreeMap<String, String>,
     ) -> Result<Option<Self>, DecodeError> {
-        let View { metadata, spec, status } = pod.view()?;
-        if pod.is_deleting() || matches!(status.phase, Phase::Succeeded | Phase::Failed) {
+        if pod.is_deleting() {
             return Ok(None);
         }
-        let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready" && condition.status == "True");
+        let View { metadata, spec, status } = pod.view()?;
+        if matches!(status.phase, Phase::Succeeded | Phase::Failed) {
+            return Ok(None);
+        }
+        let ready =
+            status.conditions.iter().find(|condition| condition.r#type == "Ready" && condition.status == "True");
         let is_sidecar = |container: &&Container| {
             spec.init_containers.iter().any(|init| init.name == container.name && init.restart_policy == "Always")
         };
@@ -59,7 +63,7 @@ impl Member {
             phase: status.phase,
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             is_ready: ready.is_some(),
-            ready_since: ready.and_then(|ready| ready.last_transition_time.as_ref()).map(|time| time.0),
+            ready_since: ready.and_then(|ready| ready.last_transition_time.parse().ok()),
             deletion_cost: metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
             restarts: (
                 most_restarts(status.container_statuses.iter()),
@@ -101,9 +105,18 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: Phase,
-    conditions: Vec<PodCondition>,
+    conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    /// Text, because the server accepts times that `Time` cannot hold, and one pod must not stop its ReplicaSet.
+    last_transition_time: String,
 }
 
 /// A container's spec or status.

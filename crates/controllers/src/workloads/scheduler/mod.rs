@@ -17,7 +17,7 @@ use kube_lookout::informer::SyncError;
 use kube_lookout::{Backoff, Event, Informer, Scope, report};
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::fit::Offer;
 use self::model::{Decision, Model};
@@ -25,7 +25,6 @@ use crate::registry::Environment;
 use crate::write::{patch_params, post_params, unless_outdated};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_WRITES_AT_ONCE: usize = 16;
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
 
@@ -111,7 +110,7 @@ async fn carry_out(Decision { key, uid, node }: Decision, client: &Client, pods:
         }
         anyhow::Ok(())
     };
-    timeout(WRITE_TIMEOUT, write).await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+    write.await.map_err(|error| {
         // A conflict means only that the pod changed meanwhile.
         if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409)) {
             tracing::warn!(controller = "scheduler", object = %key, "{}; retrying", report(&*error));
