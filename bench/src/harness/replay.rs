@@ -80,6 +80,11 @@ impl<'a> Replay<'a> {
         if self.unsent.len() >= WRITE_BYTES { self.flush() } else { Ok(()) }
     }
 
+    /// Gives [`settle`](Self::settle) something to wait for after a list, whose items subscribers may get in any order.
+    pub(super) fn send_marker(&mut self) -> anyhow::Result<()> {
+        self.send("MODIFIED", 0, Variant::default())
+    }
+
     /// Sends a change by itself, with the time as its version.
     pub(super) fn send_timed(&mut self, pod: usize, variant: Variant) -> anyhow::Result<()> {
         self.version = self.version.max(crate::contender::now_micros() - 1);

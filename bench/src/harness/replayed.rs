@@ -23,6 +23,7 @@ pub(super) fn events(bench: &Bench<'_>, recording: &Recording) -> anyhow::Result
     bench.in_turn("Update events", &whole_and_stripped(), bench.options.rounds, |contender| {
         let mut replay = Replay::start(bench, recording, contender, SUBSCRIBERS)?;
         replay.list(1)?;
+        replay.send_marker()?;
         let before = replay.settle()?;
         for (pod, restarts) in changes(recording, UPDATES_FOR_EACH_POD) {
             replay.send("MODIFIED", pod, Variant { rollout: 0, restarts })?;
@@ -39,6 +40,7 @@ pub(super) fn latency(bench: &Bench<'_>, recording: &Recording) -> anyhow::Resul
     bench.in_turn("Paced events", &whole_and_stripped(), bench.options.rounds, |contender| {
         let mut replay = Replay::start(bench, recording, contender, SUBSCRIBERS)?;
         replay.list(1)?;
+        replay.send_marker()?;
         replay.settle()?;
         let start = Instant::now();
         for (number, (pod, restarts)) in (0..).zip(changes(recording, u32::MAX).take(PACED_EVENTS)) {
@@ -64,6 +66,7 @@ pub(super) fn churn(bench: &Bench<'_>, recording: &Recording) -> anyhow::Result<
 
         let mut replay = Replay::start(bench, recording, contender, 1)?;
         replay.list(1)?;
+        replay.send_marker()?;
         let fresh = rested(&mut replay)?;
         let replacement = Variant { rollout: 1, restarts: 0 };
         for (pod, restarts) in changes(recording, CHANGES) {

@@ -57,7 +57,7 @@ impl Kind {
         }
     }
 
-    /// [Checks](Self::check) an object, and reads its metadata.
+    /// [Checks](Self::check) an object, and reads its metadata. The rest of a JSON object is not validated.
     pub fn scan<'a>(&self, object: RawObject<'a>) -> Result<Metadata<'a>> {
         #[derive(Deserialize)]
         struct Scanned<'a> {
@@ -65,6 +65,11 @@ impl Kind {
             metadata: Metadata<'a>,
         }
         self.check(object)?;
+        if object.encoding == Encoding::Json
+            && let Some(metadata) = json::decode_member(object.bytes, "metadata")
+        {
+            return Ok(metadata);
+        }
         Ok(self.decode::<Scanned>(object, ManagedFields::Skip)?.metadata)
     }
 

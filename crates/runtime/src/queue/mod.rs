@@ -2,16 +2,16 @@
 
 mod state;
 
-use std::hash::Hash;
-use std::pin::pin;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::state::QueueState;
+use self::state::{Hashed, QueueState, Slot};
 use crate::Backoff;
 
 /// Hands keys to any number of workers, first in, first out. Clones are the same queue.
@@ -39,6 +39,9 @@ struct Shared<K> {
     /// `None` once shut down.
     state: Mutex<Option<QueueState<K>>>,
     wake: Notify,
+    /// Workers that have found nothing to take. It rises only under the lock, so no wake-up is missed.
+    idle: AtomicUsize,
+    hasher: foldhash::quality::RandomState,
 }
 
 /// The sole right to work on a key. Dropping it, as in a panic, counts as a failure.
@@ -46,6 +49,7 @@ struct Shared<K> {
 pub struct Job<'a, K: Hash + Eq + Clone> {
     queue: &'a WorkQueue<K>,
     key: K,
+    slot: Slot,
     failures: u32,
     succeeded: bool,
 }
@@ -53,16 +57,19 @@ pub struct Job<'a, K: Hash + Eq + Clone> {
 impl<K: Hash + Eq + Clone> WorkQueue<K> {
     /// `backoff` spaces out the retries of each key.
     pub fn new(backoff: Backoff) -> Self {
-        Self(Arc::new(Shared { state: Mutex::new(Some(QueueState::new(backoff))), wake: Notify::new() }))
+        let (wake, idle, hasher) = Default::default();
+        Self(Arc::new(Shared { state: Mutex::new(Some(QueueState::new(backoff))), wake, idle, hasher }))
     }
 
     /// Asks for a key to be worked on.
     pub fn add(&self, key: K) {
+        let key = self.hashed(key);
         self.edit(|state| state.add(key));
     }
 
     /// Asks for a key to be worked on after a delay, unless it is worked on sooner.
     pub fn add_after(&self, key: K, delay: Duration) {
+        let key = self.hashed(key);
         self.edit(|state| {
             state.add_after(key, delay, Instant::now());
             true
@@ -73,24 +80,27 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     pub async fn next(&self) -> Option<Job<'_, K>> {
         tokio::task::consume_budget().await;
         loop {
-            let woken = pin!(self.0.wake.notified());
-            let (taken, has_more, deadline) = {
-                let mut state = self.0.state.lock();
-                let state = state.as_mut()?;
+            let (woken, deadline, idle) = {
+                let mut guard = self.0.state.lock();
+                let state = guard.as_mut()?;
                 if state.next_deadline().is_some() {
                     state.fire_timers(Instant::now());
                 }
-                (state.take(), state.ready_len() > 0, state.next_deadline())
+                if let Some((slot, key, failures)) = state.take() {
+                    // This worker may have been the only one that knew of the other keys, or of the deadline.
+                    let has_more = state.ready_len() > 0 || state.next_deadline().is_some();
+                    drop(guard);
+                    self.0.wake_if(has_more);
+                    return Some(Job { queue: self, key, slot, failures, succeeded: false });
+                }
+                self.0.idle.fetch_add(1, Ordering::Relaxed);
+                (self.0.wake.notified(), state.next_deadline(), Idle { shared: &self.0, was_woken: false })
             };
-            let Some((key, failures)) = taken else {
-                self.wait(woken, deadline).await;
-                continue;
-            };
-            // This worker may have been the only one that knew of the other keys, or of the deadline.
-            if has_more || deadline.is_some() {
-                self.0.wake.notify_one();
+            match deadline {
+                Some(deadline) => _ = tokio::time::timeout_at(deadline, woken).await,
+                None => woken.await,
             }
-            return Some(Job { queue: self, key, failures, succeeded: false });
+            idle.end();
         }
     }
 
@@ -105,28 +115,42 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         self.0.wake.notify_waiters();
     }
 
-    async fn wait(&self, woken: impl Future<Output = ()>, deadline: Option<Instant>) {
-        /// If a worker stops waiting while it watches the clock, another must take over.
-        struct HandOver<'a>(Option<&'a Notify>);
-
-        impl Drop for HandOver<'_> {
-            fn drop(&mut self) {
-                self.0.inspect(|wake| wake.notify_one());
-            }
-        }
-
-        let Some(deadline) = deadline else { return woken.await };
-        let mut hand_over = HandOver(Some(&self.0.wake));
-        _ = tokio::time::timeout_at(deadline, woken).await;
-        hand_over.0 = None;
+    fn hashed(&self, key: K) -> Hashed<K> {
+        Hashed { hash: self.0.hasher.hash_one(&key) as u32, key }
     }
 
     /// `edit` gives whether a worker should look at the queue again.
     fn edit(&self, edit: impl FnOnce(&mut QueueState<K>) -> bool) {
-        let wake = self.0.state.lock().as_mut().is_some_and(edit);
-        if wake {
-            self.0.wake.notify_one();
+        let has_news = self.0.state.lock().as_mut().is_some_and(edit);
+        self.0.wake_if(has_news);
+    }
+}
+
+impl<K> Shared<K> {
+    fn wake_if(&self, has_news: bool) {
+        if has_news && self.idle.load(Ordering::Relaxed) > 0 {
+            self.wake.notify_one();
         }
+    }
+}
+
+/// A worker that is counted as idle.
+struct Idle<'a, K> {
+    shared: &'a Shared<K>,
+    was_woken: bool,
+}
+
+impl<K> Idle<'_, K> {
+    fn end(mut self) {
+        self.was_woken = true;
+    }
+}
+
+impl<K> Drop for Idle<'_, K> {
+    fn drop(&mut self) {
+        self.shared.idle.fetch_sub(1, Ordering::Relaxed);
+        // One that gives up waiting may have been the one that watched the clock.
+        self.shared.wake_if(!self.was_woken);
     }
 }
 
@@ -158,15 +182,12 @@ impl<K: Hash + Eq + Clone> Job<'_, K> {
 
 impl<K: Hash + Eq + Clone> Drop for Job<'_, K> {
     fn drop(&mut self) {
-        let key = self.key.clone();
         self.queue.edit(|state| {
-            let before = (state.ready_len(), state.next_deadline());
             if self.succeeded {
-                state.succeeded(key)
-            } else {
-                state.failed(key, Instant::now())
+                return state.succeeded(self.slot);
             }
-            before != (state.ready_len(), state.next_deadline())
+            state.failed(self.slot, Instant::now());
+            true
         });
     }
 }

@@ -1,9 +1,10 @@
 //! Compressing objects against one another, for keeping in memory.
 //!
 //! There are two levels. A *base* is one object, compressed with zstd against a dictionary of its kind. Its siblings,
-//! such as the other pods of a ReplicaSet, keep only an LZ4 *delta* against it.
+//! such as the other pods of a ReplicaSet, keep only a *delta* against it.
 
 mod base;
+mod delta;
 mod dictionary;
 mod packed;
 mod packer;

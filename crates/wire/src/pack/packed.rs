@@ -27,9 +27,7 @@ impl Packed {
             let bytes = if self.delta.is_empty() {
                 &scratch.base[..]
             } else {
-                scratch.output.resize(self.unpacked_len(), 0);
-                lz4_flex::block::decompress_into_with_dict(&self.delta, &mut scratch.output, &scratch.base)
-                    .expect("LZ4 reads back what it wrote");
+                super::delta::decode(&self.delta, &scratch.base, &mut scratch.output);
                 &scratch.output[..]
             };
             read(RawObject { encoding: self.encoding, bytes })

@@ -74,7 +74,6 @@ impl Shared {
 /// Gives `None` if the object has drifted so far from the base that it should become the family's next base.
 fn delta<'a>(object: &[u8], base: &Arc<Base>, scratch: &'a mut Scratch) -> Option<&'a [u8]> {
     scratch.load(base);
-    scratch.output.resize(lz4_flex::block::get_maximum_output_size(object.len()), 0);
-    let len = lz4_flex::block::compress_into_with_dict(object, &mut scratch.output, &scratch.base).ok()?;
-    (len <= base.stored_len().max(base.unpacked_len() / 10)).then(|| &scratch.output[..len])
+    let limit = base.stored_len().max(base.unpacked_len() / 10);
+    super::delta::encode(object, &scratch.base, limit, &mut scratch.output).then(|| &scratch.output[..])
 }

@@ -50,8 +50,8 @@ impl JsonList {
             ) {
                 return Err(Cause::MalformedJson("the response is not a list of objects").into());
             }
-            let Some(length) = self.extent.measure(buffer.unread())? else { break };
-            let value = buffer.consume(length);
+            let Some(ends) = self.extent.measure(buffer.unread())? else { break };
+            let value = buffer.consume(ends.value);
             self.expecting = match self.expecting {
                 Expecting::Key => Expecting::Colon(self.read_key(buffer.get(value))?),
                 Expecting::Value(member) => {

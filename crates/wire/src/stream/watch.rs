@@ -121,10 +121,22 @@ impl WatchDecoder {
             Some(b'{') => {}
             Some(_) => return Err(Cause::MalformedJson("a watch event is not an object").into()),
         }
-        let Some(length) = self.extent.measure(self.buffer.unread())? else { return Ok(None) };
-        let frame = self.buffer.consume(length);
-        let event: Event = serde_json::from_slice(self.buffer.get(frame))?;
-        let object = RawObject { encoding: Encoding::Json, bytes: event.object.get().as_bytes() };
-        Ok(Some(Frame { event_type: EventType::parse(event.r#type)?, object }))
+        let Some(ends) = self.extent.measure(self.buffer.unread())? else { return Ok(None) };
+        let frame = self.buffer.consume(ends.value);
+        let frame = self.buffer.get(frame);
+        let (event_type, bytes) = match split_usual_frame(frame).filter(|_| ends.first_nested == Some(frame.len() - 1)) {
+            Some(parts) => parts,
+            None => serde_json::from_slice::<Event>(frame).map(|event| (event.r#type, event.object.get().as_bytes()))?,
+        };
+        let object = RawObject { encoding: Encoding::Json, bytes };
+        Ok(Some(Frame { event_type: EventType::parse(event_type)?, object }))
     }
+}
+
+/// Saves parsing the whole object, when a frame is laid out exactly as the API server writes it.
+fn split_usual_frame(frame: &[u8]) -> Option<(&str, &[u8])> {
+    let rest = frame.strip_prefix(br#"{"type":""#)?;
+    let (event_type, rest) = rest.split_at(rest.iter().position(|byte| !byte.is_ascii_uppercase())?);
+    let object = rest.strip_prefix(br#"","object":"#)?.strip_suffix(b"}")?;
+    Some((str::from_utf8(event_type).ok()?, object)).filter(|_| object.starts_with(b"{"))
 }
