@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use kube_lookout_wire::{Kind, Metadata, Packed, Packer};
 
@@ -22,7 +22,7 @@ impl Origin {
     }
 }
 
-/// One state of one object. It never changes.
+/// One state of one object.
 pub(crate) struct Entry {
     pub(super) common: Arc<Common>,
     /// The name, the UID, then the version.
@@ -31,6 +31,7 @@ pub(crate) struct Entry {
     version_start: u32,
     pub(super) generation: i64,
     pub(super) deleting: bool,
+    pub(super) was_decoded: AtomicBool,
     /// Unique in the process.
     pub(super) serial: u64,
     pub(super) packed: Packed,
@@ -84,6 +85,7 @@ impl EntryMaker {
             version_start: (name.len() + uid.len()) as u32,
             generation: metadata.generation,
             deleting: metadata.deleting,
+            was_decoded: AtomicBool::new(false),
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             packed: self.packer.pack(*object, family),
         })

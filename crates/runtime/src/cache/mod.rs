@@ -1,7 +1,8 @@
 //! Objects as they are kept: a small header, and the server's bytes, packed.
 //!
 //! Reading has a price, in three steps. The header of an [`Object`] is free. A [view](Object::view) pays for the
-//! fields that it names. A [whole object](Object::decode) pays once, and is then kept in a cache of bounded size.
+//! fields that it names. A [whole object](Object::decode) pays for all, and if it is read again, is kept in a cache of
+//! bounded size.
 
 mod common;
 mod decoded;
@@ -12,6 +13,7 @@ mod object;
 mod postings;
 mod query;
 mod store;
+mod trim;
 
 pub use common::{Labels, OwnerRef};
 pub(crate) use decoded::DecodedCache;
@@ -21,3 +23,4 @@ pub use key::ObjectKey;
 pub use object::{DecodeError, Object};
 pub use query::Query;
 pub(crate) use store::{Change, IndexId, Store};
+pub(crate) use trim::Trimmer;

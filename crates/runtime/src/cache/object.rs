@@ -1,6 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use kube_lookout_wire::{Encoding, ManagedFields};
 use serde::de::DeserializeOwned;
@@ -105,12 +106,15 @@ impl<T> Object<T> {
         self.entry.packed.encoding()
     }
 
-    /// Decodes the whole object, without `managedFields`. Recent results are kept, so a second call is cheap.
+    /// Decodes the whole object, without `managedFields`. An object that is read again is kept decoded for a while.
     pub fn decode(&self) -> Result<Arc<T>, DecodeError>
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
-        let cache = self.entry.common.origin.decoded.as_ref();
+        // Most states are read once. Keeping those would push out the rest, and free them only when they are cold.
+        let was_decoded =
+            self.entry.was_decoded.load(Ordering::Relaxed) || self.entry.was_decoded.swap(true, Ordering::Relaxed);
+        let cache = self.entry.common.origin.decoded.as_ref().filter(|_| was_decoded);
         if let Some(value) = cache.and_then(|cache| cache.get(&self.entry)) {
             return Ok(value);
         }

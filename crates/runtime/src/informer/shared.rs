@@ -10,7 +10,7 @@ use super::State;
 use super::backlog::{Backlog, Notice};
 use super::state::{Health, Part};
 use crate::Scope;
-use crate::cache::{Change, Origin, Store};
+use crate::cache::{Change, Origin, Store, Trimmer};
 
 pub(super) struct Shared {
     pub(super) origin: Arc<Origin>,
@@ -26,6 +26,7 @@ pub(super) struct Shared {
 
 struct Audience {
     health: Health,
+    trimmer: Trimmer,
     subscribers: Vec<Weak<Mutex<Backlog>>>,
 }
 
@@ -38,7 +39,7 @@ impl Shared {
             store: RwLock::default(),
             state: watch::Sender::new(health.state()),
             synced: AtomicBool::new(health.is_synced()),
-            audience: Mutex::new(Audience { health, subscribers: Vec::new() }),
+            audience: Mutex::new(Audience { health, trimmer: Trimmer::default(), subscribers: Vec::new() }),
         }
     }
 
@@ -52,8 +53,11 @@ impl Shared {
         let mut store = self.store.write();
         let len_before = store.len();
         edit(&mut store, changes);
-        let objects = len_before.max(store.len());
+        let (remaining, objects) = (store.len(), len_before.max(store.len()));
         drop(store);
+        audience
+            .trimmer
+            .count(changes.iter().filter(|change| matches!(change, Change::Deleted { .. })).count(), remaining);
         audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects));
         changes.clear();
     }

@@ -1,10 +1,10 @@
 //! An object as edits to a sibling.
 //!
-//! Siblings have the same fields in the same order, so the two can be walked side by side. LZ4 with the sibling as its
-//! dictionary must first index the sibling, which takes several times as long, and its result is half as large again.
+//! Siblings have the same fields in the same order, so the two can be walked side by side. On pods, LZ4 with the sibling
+//! as its dictionary takes three times as long, since it must first index the sibling, and its result is larger.
 //!
-//! A delta is a run of edits. Each is three varints and some bytes: how many bytes to copy from the base, how many new
-//! bytes follow, and how far the base then shifts beyond those (zigzag, as it may go back).
+//! A delta is a run of edits, each of varints and bytes: how many bytes to copy from the base; twice the number of new
+//! bytes, plus one if a shift follows; how far the base shifts (zigzag, as it may go back); and the new bytes.
 
 use memchr::memmem;
 
@@ -24,10 +24,14 @@ pub(super) fn encode(object: &[u8], base: &[u8], limit: usize, delta: &mut Vec<u
     loop {
         let copied = common_prefix(rest, &base[position..]);
         (rest, position) = (&rest[copied..], position + copied);
-        let Some((novel, next)) = realign(rest, base, position, limit.saturating_sub(delta.len())) else { return false };
+        let Some((novel, next)) = realign(rest, base, position, limit.saturating_sub(delta.len())) else {
+            return false;
+        };
         let shift = next as isize - (position + novel) as isize;
-        for number in [copied, novel, ((shift << 1) ^ (shift >> (isize::BITS - 1))) as usize] {
-            write_varint(number, delta);
+        write_varint(copied, delta);
+        write_varint(novel << 1 | usize::from(shift != 0), delta);
+        if shift != 0 {
+            write_varint(((shift << 1) ^ (shift >> (isize::BITS - 1))) as usize, delta);
         }
         delta.extend_from_slice(&rest[..novel]);
         (rest, position) = (&rest[novel..], next);
@@ -37,17 +41,22 @@ pub(super) fn encode(object: &[u8], base: &[u8], limit: usize, delta: &mut Vec<u
     }
 }
 
-/// Replaces the contents of `object`.
-pub(super) fn decode(mut delta: &[u8], base: &[u8], object: &mut Vec<u8>) {
+/// Gives the object, built in `object`. An empty delta stands for the base itself.
+pub(super) fn decode<'a>(mut delta: &[u8], base: &'a [u8], object: &'a mut Vec<u8>) -> &'a [u8] {
+    if delta.is_empty() {
+        return base;
+    }
     object.clear();
     let mut position = 0;
     while !delta.is_empty() {
-        let [copied, novel, shift] = [(); 3].map(|()| read_varint(&mut delta));
+        let (copied, head) = (read_varint(&mut delta), read_varint(&mut delta));
+        let (novel, shift) = (head >> 1, if head & 1 == 1 { read_varint(&mut delta) } else { 0 });
         object.extend_from_slice(&base[position..position + copied]);
         object.extend_from_slice(&delta[..novel]);
         delta = &delta[novel..];
         position = (position + copied + novel).wrapping_add((shift >> 1) ^ (shift & 1).wrapping_neg());
     }
+    object
 }
 
 /// How many bytes of `rest` are new, and where in the base it then goes on. The two differ at their first byte.
@@ -109,4 +118,32 @@ fn read_varint(input: &mut &[u8]) -> usize {
         shift += 7;
     }
     number
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        /// Few distinct bytes make for matches in the wrong places.
+        #[test]
+        fn any_edits_come_back_and_a_few_cost_little(
+            variety in prop_oneof![Just(2u8), Just(255)],
+            base in vec(any::<u8>(), 0..3000),
+            edits in vec((any::<prop::sample::Index>(), 0..100usize, vec(any::<u8>(), 0..100)), 0..6),
+        ) {
+            let base: Vec<_> = base.into_iter().map(|byte| byte % variety).collect();
+            let (mut object, mut delta) = (base.clone(), Vec::new());
+            for (start, removed, added) in &edits {
+                let start = start.index(object.len() + 1);
+                object.splice(start..object.len().min(start + removed), added.iter().map(|byte| byte % variety));
+            }
+            prop_assert!(encode(&object, &base, 10_000, &mut delta));
+            prop_assert_eq!(decode(&delta, &base, &mut Vec::new()).to_vec(), object);
+            prop_assert!(variety == 2 || delta.len() <= 4 + 150 * edits.len(), "{}", delta.len());
+        }
+    }
 }

@@ -1,9 +1,8 @@
 //! Compressing objects against one another, for keeping in memory.
 //!
-//! There are two levels. A *base* is one object, compressed with zstd against a dictionary of its kind. Its siblings,
-//! such as the other pods of a ReplicaSet, keep only a *delta* against it.
+//! There are two levels. An object by itself is compressed with zstd, against a *dictionary* of its kind. The first of
+//! a family, such as the pods of a ReplicaSet, also serves as a *base*, and its siblings keep only a *delta* against it.
 
-mod base;
 mod delta;
 mod dictionary;
 mod packed;

@@ -2,33 +2,46 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use super::base::Base;
+use zstd::zstd_safe::DDict;
+
+use super::{delta, dictionary};
 use crate::{Encoding, RawObject};
 
 /// An object's bytes, compressed by a [`Packer`](crate::Packer). It stays readable after the packer is gone.
 pub struct Packed {
-    base: Arc<Base>,
-    /// Empty if the object is the base itself.
-    delta: Box<[u8]>,
+    reference: Option<Arc<Reference>>,
+    /// Against a base, a delta, or nothing for the base itself. Otherwise a zstd frame, or the bytes as they were if
+    /// that would be no shorter.
+    stored: Box<[u8]>,
     len: u32,
     encoding: Encoding,
 }
 
+/// What an object is packed against.
+pub(super) enum Reference {
+    Dictionary(DDict<'static>),
+    /// Never itself a delta.
+    Base(Packed),
+}
+
 impl Packed {
-    pub(super) fn new(object: RawObject<'_>, base: Arc<Base>, delta: &[u8]) -> Self {
+    pub(super) fn new(object: RawObject<'_>, reference: Option<Arc<Reference>>, stored: &[u8]) -> Self {
         let len = object.bytes.len().try_into().expect("objects are smaller than 4 GiB");
-        Self { base, delta: delta.into(), len, encoding: object.encoding }
+        Self { reference, stored: stored.into(), len, encoding: object.encoding }
     }
 
     /// Lends the object's original bytes to `read`. The space for them is reused, so this seldom allocates.
     pub fn unpack<R>(&self, read: impl FnOnce(RawObject<'_>) -> R) -> R {
         Scratch::with(|scratch| {
-            scratch.load(&self.base);
-            let bytes = if self.delta.is_empty() {
-                &scratch.base[..]
-            } else {
-                super::delta::decode(&self.delta, &scratch.base, &mut scratch.output);
-                &scratch.output[..]
+            let bytes = match self.base() {
+                Some((reference, base)) => {
+                    scratch.load(reference, base);
+                    delta::decode(&self.stored, &scratch.base, &mut scratch.output)
+                }
+                None => {
+                    self.decompress(&mut scratch.output);
+                    &scratch.output
+                }
             };
             read(RawObject { encoding: self.encoding, bytes })
         })
@@ -46,7 +59,25 @@ impl Packed {
 
     /// The compressed bytes that this object keeps alive, counting its share of those that siblings have in common.
     pub fn stored_len(&self) -> usize {
-        self.delta.len() + self.base.stored_len().div_ceil(Arc::strong_count(&self.base))
+        self.stored.len()
+            + self.base().map_or(0, |(shared, base)| base.stored.len().div_ceil(Arc::strong_count(shared)))
+    }
+
+    fn base(&self) -> Option<(&Arc<Reference>, &Self)> {
+        let reference = self.reference.as_ref()?;
+        if let Reference::Base(base) = &**reference { Some((reference, base)) } else { None }
+    }
+
+    fn decompress(&self, output: &mut Vec<u8>) {
+        match self.reference.as_deref() {
+            Some(Reference::Dictionary(with)) => {
+                dictionary::decompress(&self.stored, Some(with), self.unpacked_len(), output)
+            }
+            _ if self.stored.len() < self.unpacked_len() => {
+                dictionary::decompress(&self.stored, None, self.unpacked_len(), output)
+            }
+            _ => self.stored[..].clone_into(output),
+        }
     }
 }
 
@@ -60,7 +91,7 @@ impl fmt::Debug for Packed {
 #[derive(Default)]
 pub(super) struct Scratch {
     /// Which base is in `base`. Siblings tend to come together, and then it is unpacked only once.
-    loaded: Weak<Base>,
+    loaded: Weak<Reference>,
     pub(super) base: Vec<u8>,
     pub(super) output: Vec<u8>,
 }
@@ -79,10 +110,15 @@ impl Scratch {
         result
     }
 
-    pub(super) fn load(&mut self, base: &Arc<Base>) {
-        if !std::ptr::eq(self.loaded.as_ptr(), Arc::as_ptr(base)) {
-            base.unpack(&mut self.base);
-            self.loaded = Arc::downgrade(base);
+    pub(super) fn load(&mut self, reference: &Arc<Reference>, base: &Packed) {
+        if !std::ptr::eq(self.loaded.as_ptr(), Arc::as_ptr(reference)) {
+            base.decompress(&mut self.base);
+            self.loaded = Arc::downgrade(reference);
         }
+    }
+
+    pub(super) fn remember(&mut self, reference: &Arc<Reference>, unpacked: &[u8]) {
+        unpacked.clone_into(&mut self.base);
+        self.loaded = Arc::downgrade(reference);
     }
 }

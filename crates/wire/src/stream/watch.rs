@@ -124,9 +124,12 @@ impl WatchDecoder {
         let Some(ends) = self.extent.measure(self.buffer.unread())? else { return Ok(None) };
         let frame = self.buffer.consume(ends.value);
         let frame = self.buffer.get(frame);
-        let (event_type, bytes) = match split_usual_frame(frame).filter(|_| ends.first_nested == Some(frame.len() - 1)) {
+        let (event_type, bytes) = match split_usual_frame(frame).filter(|_| ends.first_nested == Some(frame.len() - 1))
+        {
             Some(parts) => parts,
-            None => serde_json::from_slice::<Event>(frame).map(|event| (event.r#type, event.object.get().as_bytes()))?,
+            None => {
+                serde_json::from_slice::<Event>(frame).map(|event| (event.r#type, event.object.get().as_bytes()))?
+            }
         };
         let object = RawObject { encoding: Encoding::Json, bytes };
         Ok(Some(Frame { event_type: EventType::parse(event_type)?, object }))
