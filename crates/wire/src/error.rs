@@ -54,12 +54,11 @@ impl Error {
     }
 
     #[cold]
-    pub(crate) fn within(mut self, field: impl fmt::Display) -> Self {
+    pub(crate) fn within(&mut self, field: impl fmt::Display) {
         // The path to a value that is too deep is too long to help.
         if !matches!(self.0.cause, Cause::TooDeep) {
             self.0.path.push(field.to_string());
         }
-        self
     }
 }
 

@@ -137,7 +137,9 @@ impl Interner {
         known.filter(|known| *known.text == self.text && known.owners_start == owners_start).unwrap_or_else(|| {
             let common =
                 Arc::new(Common { origin: origin.clone(), text: self.text[..].into(), labels_start, owners_start });
-            self.sweep();
+            if self.by_hash.len() >= self.sweep_at {
+                self.sweep();
+            }
             self.by_hash.insert(hash, Arc::downgrade(&common));
             common
         })
@@ -157,11 +159,9 @@ impl Interner {
         self.text.len() as u32
     }
 
-    fn sweep(&mut self) {
-        if self.by_hash.len() >= self.sweep_at {
-            self.by_hash.retain(|_, common| common.strong_count() > 0);
-            self.sweep_at = 64.max(2 * self.by_hash.len());
-            self.by_hash.shrink_to(self.sweep_at);
-        }
+    pub(super) fn sweep(&mut self) {
+        self.by_hash.retain(|_, common| common.strong_count() > 0);
+        self.sweep_at = 64.max(2 * self.by_hash.len());
+        self.by_hash.shrink_to(self.sweep_at);
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Entry {
     pub(super) generation: i64,
     pub(super) deleting: bool,
     pub(super) was_decoded: AtomicBool,
-    /// Unique in the process.
+    /// Unique in the process, but for a [copy](EntryMaker::copy).
     pub(super) serial: u64,
     pub(super) packed: Packed,
 }
@@ -74,8 +74,32 @@ impl EntryMaker {
         Self { origin, packer, interner: Interner::default() }
     }
 
-    pub(crate) fn make(&mut self, Received { object, metadata }: &Received<'_>) -> Arc<Entry> {
+    /// Lets go of what only objects that are gone had in common.
+    pub(crate) fn sweep(&mut self) {
+        self.packer.sweep();
+        self.interner.sweep();
+    }
+
+    /// Makes later entries share nothing with earlier ones but the dictionary.
+    pub(crate) fn forget(&mut self) {
+        self.packer.forget();
+        self.interner = Interner::default();
+    }
+
+    pub(crate) fn make(&mut self, item: &Received<'_>) -> Arc<Entry> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
+        self.build(item, SERIAL.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The same state, in new allocations.
+    pub(crate) fn copy(&mut self, entry: &Entry) -> Option<Arc<Entry>> {
+        entry.packed.unpack(|object| {
+            let metadata = self.origin.kind.scan(object).ok()?;
+            Some(self.build(&Received { object, metadata }, entry.serial))
+        })
+    }
+
+    fn build(&mut self, Received { object, metadata }: &Received<'_>, serial: u64) -> Arc<Entry> {
         let Metadata { name, uid, resource_version, namespace, generate_name, .. } = metadata;
         let family = (!generate_name.is_empty()).then_some((&**namespace, &**generate_name));
         Arc::new(Entry {
@@ -86,7 +110,7 @@ impl EntryMaker {
             generation: metadata.generation,
             deleting: metadata.deleting,
             was_decoded: AtomicBool::new(false),
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            serial,
             packed: self.packer.pack(*object, family),
         })
     }

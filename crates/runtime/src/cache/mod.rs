@@ -13,7 +13,6 @@ mod object;
 mod postings;
 mod query;
 mod store;
-mod trim;
 
 pub use common::{Labels, OwnerRef};
 pub(crate) use decoded::DecodedCache;
@@ -23,4 +22,3 @@ pub use key::ObjectKey;
 pub use object::{DecodeError, Object};
 pub use query::Query;
 pub(crate) use store::{Change, IndexId, Store};
-pub(crate) use trim::Trimmer;

@@ -67,7 +67,7 @@ impl Store {
     /// Stores an object's newest state. One with the same name and another UID was deleted unseen.
     pub(crate) fn put(&mut self, new: Arc<Entry>, changes: &mut Vec<Change>) {
         match self.find(new.namespace(), new.name()) {
-            Some(slot) if Arc::ptr_eq(&self.slots[slot], &new) => {}
+            Some(slot) if self.slots[slot].serial == new.serial => {}
             Some(slot) if self.slots[slot].uid() == new.uid() => {
                 let old = std::mem::replace(&mut self.slots[slot], new.clone());
                 self.reindex(slot, Some(&old), Some(&new));
@@ -106,6 +106,17 @@ impl Store {
         }
         for entry in listed {
             self.put(entry, changes);
+        }
+    }
+
+    /// Puts copies in place of their originals, unless those have changed meanwhile.
+    pub(crate) fn relocate(&mut self, copies: Vec<Arc<Entry>>) {
+        for copy in copies {
+            let original =
+                self.find(copy.namespace(), copy.name()).filter(|&slot| self.slots[slot].serial == copy.serial);
+            if let Some(slot) = original {
+                self.slots[slot] = copy;
+            }
         }
     }
 

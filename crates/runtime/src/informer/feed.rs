@@ -1,16 +1,18 @@
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::Failure;
 use super::shared::Shared;
 use super::state::Part;
 use crate::cache::{Change, Entry, EntryMaker};
 use crate::reflector::{Received, Sink};
 
-/// Carries what one reflector learns into an informer. Packing happens here, outside every lock.
+/// Carries what one reflector learns into an informer. Packing happens here, outside the store's lock.
 pub(super) struct Feed {
     shared: Arc<Shared>,
     part: Part,
-    maker: EntryMaker,
+    maker: Arc<Mutex<EntryMaker>>,
     listed: Vec<Arc<Entry>>,
     unflushed: Vec<Write>,
     /// Empty between flushes; kept for its capacity.
@@ -24,7 +26,8 @@ enum Write {
 
 impl Feed {
     pub(super) fn new(shared: Arc<Shared>, part: Part) -> Self {
-        let maker = EntryMaker::new(shared.origin.clone());
+        let maker = Arc::new(Mutex::new(EntryMaker::new(shared.origin.clone())));
+        shared.trimmer.lock().follow(&maker);
         Self { shared, part, maker, listed: Vec::new(), unflushed: Vec::new(), changes: Vec::new() }
     }
 }
@@ -33,8 +36,9 @@ impl Sink for Feed {
     fn listed(&mut self, item: &Received<'_>) {
         // A relist keeps each unchanged entry, so there is never a second copy of the cache.
         let cached = self.shared.store.read().get(&item.metadata.namespace, &item.metadata.name).cloned();
-        self.listed
-            .push(cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.make(item)));
+        self.listed.push(
+            cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.lock().make(item)),
+        );
     }
 
     fn commit_list(&mut self) {
@@ -48,11 +52,11 @@ impl Sink for Feed {
     }
 
     fn changed(&mut self, item: &Received<'_>) {
-        self.unflushed.push(Write::Put(self.maker.make(item)));
+        self.unflushed.push(Write::Put(self.maker.lock().make(item)));
     }
 
     fn deleted(&mut self, item: &Received<'_>) {
-        self.unflushed.push(Write::Delete(self.maker.make(item)));
+        self.unflushed.push(Write::Delete(self.maker.lock().make(item)));
     }
 
     fn flush(&mut self) {

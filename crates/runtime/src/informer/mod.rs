@@ -8,6 +8,7 @@ mod index;
 mod shared;
 mod state;
 mod subscription;
+mod trim;
 
 pub use factory::Informers;
 pub use handle::{Informer, ReadError, SyncError};

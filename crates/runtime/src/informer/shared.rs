@@ -9,14 +9,16 @@ use tokio::sync::watch;
 use super::State;
 use super::backlog::{Backlog, Notice};
 use super::state::{Health, Part};
+use super::trim::Trimmer;
 use crate::Scope;
-use crate::cache::{Change, Origin, Store, Trimmer};
+use crate::cache::{Change, Origin, Store};
 
 pub(super) struct Shared {
     pub(super) origin: Arc<Origin>,
     pub(super) scope: Scope,
     pub(super) store: RwLock<Store>,
     pub(super) state: watch::Sender<State>,
+    pub(super) trimmer: Mutex<Trimmer>,
     /// A copy of `Health::is_synced` that readers can check without a lock.
     synced: AtomicBool,
     /// Locked before the store, and held until all are told, so that subscribers see writes in order and a new one
@@ -26,7 +28,6 @@ pub(super) struct Shared {
 
 struct Audience {
     health: Health,
-    trimmer: Trimmer,
     subscribers: Vec<Weak<Mutex<Backlog>>>,
 }
 
@@ -38,8 +39,9 @@ impl Shared {
             scope,
             store: RwLock::default(),
             state: watch::Sender::new(health.state()),
+            trimmer: Mutex::default(),
             synced: AtomicBool::new(health.is_synced()),
-            audience: Mutex::new(Audience { health, trimmer: Trimmer::default(), subscribers: Vec::new() }),
+            audience: Mutex::new(Audience { health, subscribers: Vec::new() }),
         }
     }
 
@@ -48,16 +50,15 @@ impl Shared {
     }
 
     /// Changes the store in one step, then tells the subscribers.
-    pub(super) fn write(&self, changes: &mut Vec<Change>, edit: impl FnOnce(&mut Store, &mut Vec<Change>)) {
+    pub(super) fn write(self: &Arc<Self>, changes: &mut Vec<Change>, edit: impl FnOnce(&mut Store, &mut Vec<Change>)) {
         let mut audience = self.audience.lock();
         let mut store = self.store.write();
         let len_before = store.len();
         edit(&mut store, changes);
         let (remaining, objects) = (store.len(), len_before.max(store.len()));
         drop(store);
-        audience
-            .trimmer
-            .count(changes.iter().filter(|change| matches!(change, Change::Deleted { .. })).count(), remaining);
+        let removed = changes.iter().filter(|change| matches!(change, Change::Deleted { .. })).count();
+        self.trimmer.lock().count(removed, remaining, self);
         audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects));
         changes.clear();
     }

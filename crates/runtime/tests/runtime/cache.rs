@@ -32,7 +32,7 @@ async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
     slim.wait_for_sync(PATIENCE).await.unwrap();
     let read_typed = || typed.get("default", "a").unwrap().unwrap().decode().unwrap();
     assert_eq!(read_typed().data.as_ref().unwrap()["port"], "443");
-    assert!(Arc::ptr_eq(&read_typed(), &read_typed()));
+    assert!(Arc::ptr_eq(&read_typed(), &read_typed()), "an object that is read again is kept");
     assert_eq!(dynamic.get("default", "a").unwrap().unwrap().decode().unwrap().data["data"]["port"], "443");
     assert_eq!(slim.get("default", "a").unwrap().unwrap().decode().unwrap().data["port"], "443");
     tokio::time::sleep(PATIENCE).await;

@@ -42,6 +42,18 @@ impl Packer {
         })
     }
 
+    /// Forgets the families that have died out. Packing does this too, often enough to keep them to half of the table.
+    pub fn sweep(&mut self) {
+        self.bases.retain(|_, base| base.strong_count() > 0);
+        self.sweep_at = 64.max(2 * self.bases.len());
+        self.bases.shrink_to(self.sweep_at);
+    }
+
+    /// Forgets every family, so that the next object of each is a new base.
+    pub fn forget(&mut self) {
+        self.bases.clear();
+    }
+
     /// Gives `None` if the family has no base, or if the object has drifted so far that it should be the next one.
     fn as_sibling(&self, object: RawObject<'_>, family: u64, scratch: &mut Scratch) -> Option<Packed> {
         let reference = self.bases.get(&family)?.upgrade()?;
@@ -55,17 +67,10 @@ impl Packer {
     fn as_base(&mut self, object: RawObject<'_>, family: u64, scratch: &mut Scratch) -> Packed {
         let base = Arc::new(Reference::Base(self.dictionary.pack(object, &mut scratch.output)));
         scratch.remember(&base, object.bytes);
-        self.sweep();
+        if self.bases.len() >= self.sweep_at {
+            self.sweep();
+        }
         self.bases.insert(family, Arc::downgrade(&base));
         Packed::new(object, Some(base), &[])
-    }
-
-    /// Forgets the families that have died out, often enough to keep them to half of the table.
-    fn sweep(&mut self) {
-        if self.bases.len() >= self.sweep_at {
-            self.bases.retain(|_, base| base.strong_count() > 0);
-            self.sweep_at = 64.max(2 * self.bases.len());
-            self.bases.shrink_to(self.sweep_at);
-        }
     }
 }

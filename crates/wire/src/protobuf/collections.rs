@@ -37,6 +37,7 @@ impl<'de> Run<'de> {
         Self { shape, item_type, items, count, taken: 0, entry: None, position }
     }
 
+    #[inline]
     fn next_item(&mut self) -> Result<Option<Wire<'de>>> {
         let item = self.items.next()?.map(|(_, item)| item);
         self.taken += usize::from(item.is_some());
@@ -75,8 +76,13 @@ impl<'de> SeqAccess<'de> for Run<'de> {
 
     fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<Option<T::Value>> {
         let Some(item) = self.next_item()? else { return Ok(None) };
-        let decoded = seed.deserialize(Value::new(self.item_type, item, self.position));
-        decoded.map(Some).map_err(|error| error.within(self.taken - 1))
+        match seed.deserialize(Value::new(self.item_type, item, self.position)) {
+            Ok(item) => Ok(Some(item)),
+            Err(mut error) => {
+                error.within(self.taken - 1);
+                Err(error)
+            }
+        }
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -95,8 +101,11 @@ impl<'de> MapAccess<'de> for Run<'de> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
         let (key, value) = self.entry.take().ok_or_else(value_before_key)?;
-        let decoded = seed.deserialize(Value::new(self.item_type, value, self.position));
-        decoded.map_err(|error| error.within(key.text().unwrap_or("?")))
+        let mut decoded = seed.deserialize(Value::new(self.item_type, value, self.position));
+        if let Err(error) = &mut decoded {
+            error.within(key.text().unwrap_or("?"));
+        }
+        decoded
     }
 
     fn size_hint(&self) -> Option<usize> {

@@ -86,8 +86,8 @@ impl<'de> Members<'de> {
                     continue;
                 }
                 (Shape::Repeated | Shape::Map, _) => {
-                    self.cursor.fields = before;
-                    let (run, count) = self.cursor.fields.take_run(number)?;
+                    let count = 1 + self.cursor.fields.take_run(number)?.1;
+                    let run = Fields(&before.0[..before.0.len() - self.cursor.fields.0.len()]);
                     if self.hides(field) {
                         continue;
                     }
@@ -102,6 +102,7 @@ impl<'de> Members<'de> {
         }
     }
 
+    #[inline]
     fn hides(&self, field: &Field) -> bool {
         const METADATA_DEPTH: usize = 2;
         self.position.managed_fields == ManagedFields::Skip
@@ -119,13 +120,17 @@ impl<'de> MapAccess<'de> for Members<'de> {
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value> {
         let (field, pending) = self.pending.take().ok_or_else(value_before_key)?;
-        let decoded = match pending {
+        let mut decoded = match pending {
             Pending::One(wire) => seed.deserialize(Value::new(field.value, wire, self.position)),
             Pending::Many(run, count) => {
                 seed.deserialize(Run::new(field.shape, field.value, run, count, self.position))
             }
         };
-        decoded.map_err(|error| error.within(field.name))
+        // In place, because `map_err` would copy a value that may be kilobytes long.
+        if let Err(error) = &mut decoded {
+            error.within(field.name);
+        }
+        decoded
     }
 }
 

@@ -26,5 +26,7 @@ pub(super) fn timestamp(fields: Fields<'_>, precision: Precision) -> Result<Stri
         .checked_add(SignedDuration::from_nanos(nanos.cast_signed()))
         .and_then(|since_epoch| EPOCH.checked_add(since_epoch).ok())
         .ok_or_else(|| malformed("a time is out of range"))?;
-    Ok(DateTimePrinter::new().precision(Some(precision as u8)).datetime_to_string(&time) + "Z")
+    let mut text = String::with_capacity("2006-01-02T15:04:05.000000Z".len());
+    let printed = DateTimePrinter::new().precision(Some(precision as u8)).print_datetime(&time, &mut text);
+    printed.map(|()| text + "Z").map_err(|_| malformed("a time cannot be written"))
 }
