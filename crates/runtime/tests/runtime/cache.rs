@@ -4,8 +4,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DynamicObject;
 use kube_lookout::informer::{LookupError, ReadError};
+use kube_lookout::source::Encoding;
 use kube_lookout::{Informers, Query, ResourceType, Scope};
-use kube_lookout_testkit::script;
+use kube_lookout_testkit::{eventually, script};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -95,4 +96,31 @@ async fn a_namespace_outside_the_scope_is_an_error_and_never_empty() {
     assert!(maps.get("default", "a").unwrap().is_none());
     assert!(matches!(maps.get("other", "a"), Err(ReadError::OutOfScope { .. })));
     assert!(matches!(maps.list(&Query::namespace("other")), Err(ReadError::OutOfScope { .. })));
+}
+
+#[tokio::test]
+async fn survivors_that_are_moved_together_read_the_same_and_make_no_event() {
+    let sibling = |number: u32| {
+        with(with(map(&format!("map-{number}"), 1), "metadata.generateName", "map-"), "data.n", number.to_string())
+    };
+    let items: Vec<_> = (0..1100).map(sibling).collect();
+    let (Scripted { maps, mut events, mut script, .. }, watch) = Scripted::synced(&items).await;
+    let by_number = maps.index(|map: Slim| map.data.into_values());
+    let survivor = || maps.get("default", "map-1099").unwrap().unwrap();
+    let before = survivor();
+    for item in &items[..1098] {
+        watch.send("DELETED", item);
+        events.next().await.unwrap();
+    }
+
+    // The move happens in the middle of a relist, which holds the entries from before it.
+    watch.send("ERROR", &json!({"kind": "Status", "code": 410}));
+    let relist = script.next().await.open(Encoding::Json);
+    items[1098..].iter().for_each(|item| relist.send("ADDED", item));
+    eventually(false, async || std::ptr::eq(survivor().name(), before.name())).await;
+    let end = json!({"resourceVersion": "20", "annotations": {"k8s.io/initial-events-end": "true"}});
+    relist.send("BOOKMARK", &json!({"metadata": end}));
+    expect(&mut events, "Stale Live").await;
+    assert_eq!(survivor().view::<ConfigMap>().unwrap(), before.view().unwrap());
+    assert_eq!(names(&by_number.get("1099").unwrap()), ["map-1099"]);
 }

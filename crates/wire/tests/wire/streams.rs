@@ -128,3 +128,24 @@ fn an_oversized_object_is_refused() {
         assert_eq!(error.to_string(), "an object is larger than the limit of 32 MiB");
     }
 }
+
+#[test]
+fn json_in_any_layout_gives_the_same_object_and_metadata() {
+    let objects = [
+        r#"{"metadata":{"name":"a"}}"#,
+        r#"{"data":{"metadata":{"name":"inner"}},"n":1,"s":"\"metadata\":","metadata":{"name":"a"}}"#,
+        r#"{ "metadata" : { "name" : "a" } }"#,
+        r#"{"m\u0065tadata":{"name":"\u0061"}}"#,
+    ];
+    let frames = [
+        r#"{"type":"ADDED","object":@}"#,
+        r#"{"type":"ADDED","object":@,"extra":{}}"#,
+        r#"{"type":"ADDED","object":@ }"#,
+        r#"{"object":@,"type":"ADDED"}"#,
+    ];
+    for (object, frame) in objects.into_iter().flat_map(|object| frames.map(|frame| (object, frame))) {
+        let events = watch(Encoding::Json, frame.replace('@', object).as_bytes(), 7).unwrap();
+        assert_eq!(events, [(EventType::Added, object.into())], "{frame}");
+        assert_eq!(&*kind().scan(crate::build::json(object)).unwrap().name, "a", "{object}");
+    }
+}

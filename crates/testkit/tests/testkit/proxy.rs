@@ -1,0 +1,29 @@
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use kube::api::WatchEvent;
+use kube_lookout::client::Connect;
+use kube_lookout_testkit::ControlPlane;
+use kube_lookout_testkit::proxy::{Fault, FaultProxy};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_proxy_passes_cuts_and_expires_and_lends_no_rights() {
+    let cluster = ControlPlane::builder().start().unwrap();
+    let proxy = FaultProxy::start(&cluster).await.unwrap();
+    let namespaces = Api::<Namespace>::all(Connect::default().kubeconfig(proxy.kubeconfig()).connect().await.unwrap());
+    let watch = async || namespaces.watch(&Default::default(), "0").await.unwrap().boxed();
+
+    let mut events = watch().await;
+    assert!(matches!(events.next().await, Some(Ok(WatchEvent::Added(_)))));
+    proxy.cut();
+    while let Some(Ok(_)) = events.next().await {}
+
+    proxy.inject(|request| request.is_resumed_watch().then_some(Fault::Expire));
+    assert!(matches!(watch().await.next().await, Some(Ok(WatchEvent::Error(status))) if status.code == 410));
+    assert!(namespaces.get("default").await.is_ok());
+
+    let mut stranger = cluster.kubectl().command();
+    stranger.arg("--kubeconfig").arg(proxy.kubeconfig()).args(["--token=wrong", "get", "--raw", "/api/v1/namespaces"]);
+    let refused = String::from_utf8(stranger.output().unwrap().stderr).unwrap();
+    assert!(refused.contains("logged in"), "{refused}");
+}
