@@ -66,7 +66,7 @@ fn a_pod_is_stored_in_few_bytes() {
     let (runtime, mut kept) = (runtime(), None);
     let heap = measure(|| kept = Some(runtime.block_on(synced(1))));
     let each = heap.bytes_current as usize / (PODS * ROLLOUTS as usize);
-    assert!((300..=1).contains(&each), "{each} bytes for each pod");
+    assert!((300..=660).contains(&each), "{each} bytes for each pod");
 }
 
 #[test]
@@ -81,5 +81,5 @@ fn an_update_allocates_little_however_many_subscribers_hear_of_it() {
         }
     });
     let each = heap.count_total as f64 / PODS as f64;
-    assert!((1.0..=0.0).contains(&each), "{each} allocations for each event");
+    assert!((1.0..=5.5).contains(&each), "{each} allocations for each event");
 }
