@@ -14,7 +14,8 @@ async fn the_proxy_passes_cuts_and_expires_and_lends_no_rights() {
     let watch = async || namespaces.watch(&Default::default(), "0").await.unwrap().boxed();
 
     let mut events = watch().await;
-    assert!(matches!(events.next().await, Some(Ok(WatchEvent::Added(_)))));
+    let first = events.next().await;
+    assert!(matches!(first, Some(Ok(WatchEvent::Added(_)))), "{first:?}");
     proxy.cut();
     while let Some(Ok(_)) = events.next().await {}
 

@@ -17,14 +17,16 @@ const ANCHOR: usize = 16;
 /// How far the base is searched, each way, after a value has changed its length.
 const REACH: usize = 384;
 
-/// Replaces the contents of `delta`. Gives false as soon as it would be longer than `limit`.
+/// Replaces the contents of `delta`. Gives false as soon as it would be longer than `limit`, or costly to find.
 pub(super) fn encode(object: &[u8], base: &[u8], limit: usize, delta: &mut Vec<u8>) -> bool {
     delta.clear();
     let (mut rest, mut position) = (object, 0);
+    // In bytes of the base. Without it, two large objects with nothing in common would take quadratic time.
+    let mut effort = (1 << 20) + 8 * object.len();
     loop {
         let copied = common_prefix(rest, &base[position..]);
         (rest, position) = (&rest[copied..], position + copied);
-        let Some((novel, next)) = realign(rest, base, position, limit.saturating_sub(delta.len())) else {
+        let Some((novel, next)) = realign(rest, base, position, limit.saturating_sub(delta.len()), &mut effort) else {
             return false;
         };
         let shift = next as isize - (position + novel) as isize;
@@ -60,7 +62,7 @@ pub(super) fn decode<'a>(mut delta: &[u8], base: &'a [u8], object: &'a mut Vec<u
 }
 
 /// How many bytes of `rest` are new, and where in the base it then goes on. The two differ at their first byte.
-fn realign(rest: &[u8], base: &[u8], position: usize, limit: usize) -> Option<(usize, usize)> {
+fn realign(rest: &[u8], base: &[u8], position: usize, limit: usize, effort: &mut usize) -> Option<(usize, usize)> {
     let mut agreeing = 0;
     for (offset, (ours, theirs)) in rest.iter().zip(&base[position..]).take(LONGEST_REPLACEMENT).enumerate() {
         agreeing = if ours == theirs { agreeing + 1 } else { 0 };
@@ -70,7 +72,10 @@ fn realign(rest: &[u8], base: &[u8], position: usize, limit: usize) -> Option<(u
         }
     }
     for (start, anchor) in (0..=limit).step_by(ANCHOR).zip(rest.chunks_exact(ANCHOR)) {
-        if let Some(found) = find_near(anchor, base, position, start) {
+        // The further the search has come, the longer the part that the object may lack.
+        let ahead = (REACH + 8 * start).min(base.len() - position);
+        *effort = effort.checked_sub(ahead + REACH)?;
+        if let Some(found) = find_near(anchor, base, position, ahead) {
             let before = rest[..start].iter().rev().zip(base[..found].iter().rev());
             let earlier = before.take_while(|(ours, theirs)| ours == theirs).count();
             return Some((start - earlier, found - earlier));
@@ -80,11 +85,10 @@ fn realign(rest: &[u8], base: &[u8], position: usize, limit: usize) -> Option<(u
 }
 
 /// Looks ahead of `position` first, and behind it only to undo an earlier wrong guess.
-fn find_near(anchor: &[u8], base: &[u8], position: usize, skipped: usize) -> Option<usize> {
+fn find_near(anchor: &[u8], base: &[u8], position: usize, ahead: usize) -> Option<usize> {
     let finder = memmem::Finder::new(anchor);
     let find = |from: usize, to: usize| finder.find(&base[from..to.min(base.len())]).map(|found| from + found);
-    // The further the search has come, the longer the part that the object may lack.
-    find(position, position + REACH + 8 * skipped).or_else(|| find(position.saturating_sub(REACH), position + ANCHOR))
+    find(position, position + ahead).or_else(|| find(position.saturating_sub(REACH), position + ANCHOR))
 }
 
 fn common_prefix(one: &[u8], other: &[u8]) -> usize {
@@ -127,6 +131,12 @@ mod tests {
 
     use super::*;
 
+    #[test]
+    fn the_search_between_large_strangers_is_given_up() {
+        let (object, base) = (vec![1; 1 << 20], vec![2; 1 << 20]);
+        assert!(!encode(&object, &base, 2 << 20, &mut Vec::new()));
+    }
+
     proptest! {
         /// Few distinct bytes make for matches in the wrong places.
         #[test]
@@ -141,7 +151,9 @@ mod tests {
                 let start = start.index(object.len() + 1);
                 object.splice(start..object.len().min(start + removed), added.iter().map(|byte| byte % variety));
             }
-            prop_assert!(encode(&object, &base, 10_000, &mut delta));
+            let is_encoded = encode(&object, &base, 10_000, &mut delta);
+            prop_assume!(is_encoded || variety != 2);
+            prop_assert!(is_encoded);
             prop_assert_eq!(decode(&delta, &base, &mut Vec::new()).to_vec(), object);
             prop_assert!(variety == 2 || delta.len() <= 4 + 150 * edits.len(), "{}", delta.len());
         }

@@ -22,7 +22,7 @@ impl Packer {
         Self { dictionary: Dictionary::learning(), ..Self::isolating() }
     }
 
-    /// Packs each object alone, so that its bytes are freed with it. This is for Secrets.
+    /// Packs each object alone, so that no other depends on its bytes. This is for Secrets. No memory is wiped.
     pub fn isolating() -> Self {
         Self { dictionary: Dictionary::Never, bases: HashMap::default(), sweep_at: 0 }
     }
