@@ -11,9 +11,11 @@ async fn the_proxy_passes_cuts_and_expires_and_lends_no_rights() {
     let cluster = ControlPlane::builder().start().unwrap();
     let proxy = FaultProxy::start(&cluster).await.unwrap();
     let namespaces = Api::<Namespace>::all(Connect::default().kubeconfig(proxy.kubeconfig()).connect().await.unwrap());
-    let watch = async || namespaces.watch(&Default::default(), "0").await.unwrap().boxed();
+    let version = namespaces.list(&Default::default()).await.unwrap().metadata.resource_version.unwrap();
+    let watch = async || namespaces.watch(&Default::default(), &version).await.unwrap().boxed();
 
     let mut events = watch().await;
+    cluster.kubectl().in_new_namespace().unwrap();
     let first = events.next().await;
     assert!(matches!(first, Some(Ok(WatchEvent::Added(_)))), "{first:?}");
     proxy.cut();
