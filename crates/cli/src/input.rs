@@ -19,7 +19,7 @@ impl Input {
         read().with_context(|| format!("cannot read {self}"))
     }
 
-    pub(crate) fn is_stdin(&self) -> bool {
+    fn is_stdin(&self) -> bool {
         self.0.as_os_str() == "-"
     }
 }

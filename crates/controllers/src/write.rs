@@ -32,9 +32,13 @@ pub(crate) fn patch_params() -> PatchParams {
 /// winning change is on its way to the cache and brings another pass.
 pub(crate) fn unless_outdated<T>(written: kube::Result<T>) -> kube::Result<()> {
     match written {
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+        Err(error) if is_outdated(&error) => Ok(()),
         _ => written.map(drop),
     }
+}
+
+pub(crate) fn is_outdated(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if matches!(status.code, 404 | 409))
 }
 
 pub(crate) fn is_namespace_terminating(error: &kube::Error) -> bool {

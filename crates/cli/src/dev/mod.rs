@@ -5,7 +5,6 @@ mod progress;
 mod unserved;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -76,7 +75,7 @@ impl Dev {
         outcome
     }
 
-    async fn start_servers(&self) -> anyhow::Result<(Arc<ControlPlane>, Manifests)> {
+    async fn start_servers(&self) -> anyhow::Result<(ControlPlane, Manifests)> {
         let builder = ControlPlane::builder().service_account_admission(self.runs("serviceaccount"));
         let builder = self.dir.iter().fold(builder, |builder, dir| builder.directory(dir));
         let builder =
@@ -85,7 +84,7 @@ impl Dev {
         let start = move || {
             let manifests = Manifests::read(&paths)?;
             tracing::info!("starting etcd and kube-apiserver");
-            Ok((Arc::new(builder.start()?), manifests))
+            Ok((builder.start()?, manifests))
         };
         spawn_blocking(start).await?
     }

@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use self::fit::Offer;
 use self::model::{Decision, Model};
 use crate::registry::Environment;
-use crate::write::{patch_params, post_params, unless_outdated};
+use crate::write::{is_outdated, patch_params, post_params, unless_outdated};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_WRITES_AT_ONCE: usize = 16;
@@ -112,7 +112,7 @@ async fn carry_out(Decision { key, uid, node }: Decision, client: &Client, pods:
     };
     write.await.map_err(|error| {
         // A conflict means only that the pod changed meanwhile.
-        if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409)) {
+        if !error.downcast_ref().is_some_and(is_outdated) {
             tracing::warn!(controller = "scheduler", object = %key, "{}; retrying", report(&*error));
         }
         uid.clone()
