@@ -12,7 +12,10 @@ pub struct Kind {
     api_version: String,
     name: String,
     schema: Option<&'static Message>,
+    is_metadata_only: bool,
 }
+
+const PARTIAL: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
 
 /// Whether decoding includes `metadata.managedFields`, which is often half of an object and seldom read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,7 +29,13 @@ pub enum ManagedFields {
 impl Kind {
     /// Names a kind, such as `("apps/v1", "Deployment")`. Any kind can be read from JSON.
     pub fn new(api_version: &str, name: &str) -> Self {
-        Self { api_version: api_version.into(), name: name.into(), schema: schema::find(api_version, name) }
+        let schema = schema::find(api_version, name);
+        Self { api_version: api_version.into(), name: name.into(), schema, is_metadata_only: false }
+    }
+
+    /// The same kind, sent as `PartialObjectMetadata`. Objects still decode with their own `apiVersion` and `kind`.
+    pub fn metadata_only(self) -> Self {
+        Self { schema: schema::find(PARTIAL.0, PARTIAL.1), is_metadata_only: true, ..self }
     }
 
     /// The group and version, as in an object's `apiVersion`.
@@ -43,7 +52,11 @@ impl Kind {
     ///
     /// Alpha versions get JSON although they have a schema: a release may give their field numbers new meanings.
     pub fn best_encoding(&self) -> Encoding {
-        if self.schema.is_some() && !self.api_version.contains("alpha") { Encoding::Protobuf } else { Encoding::Json }
+        if self.schema.is_some() && !self.declared_as().0.contains("alpha") {
+            Encoding::Protobuf
+        } else {
+            Encoding::Json
+        }
     }
 
     /// Checks that no part of an object would be lost in decoding it.
@@ -89,7 +102,12 @@ impl Kind {
         [("apiVersion", self.api_version()), ("kind", self.name())].into_iter()
     }
 
-    fn schema(&self) -> Result<&'static Message> {
+    /// The API version and kind in a protobuf envelope.
+    pub(crate) fn declared_as(&self) -> (&str, &str) {
+        if self.is_metadata_only { PARTIAL } else { (&self.api_version, &self.name) }
+    }
+
+    pub(crate) fn schema(&self) -> Result<&'static Message> {
         self.schema.ok_or_else(|| Cause::UnknownKind(self.to_string()).into())
     }
 }

@@ -4,6 +4,7 @@
 //! - [`Kind::scan`] reads an object's [`Metadata`] and skips the rest.
 //! - [`Kind::decode`] turns protobuf or JSON into any serde type. Protobuf appears as the server's JSON would, so
 //!   one type reads both, and fields that the type does not name cost next to nothing.
+//! - [`Transform`] drops or blanks fields, in either encoding.
 //! - [`Packer`] compresses objects against their siblings, for keeping in memory.
 //!
 //! ```
@@ -34,6 +35,7 @@ mod pack;
 mod protobuf;
 mod schema;
 mod stream;
+mod transform;
 
 pub use error::Error;
 pub use kind::{Kind, ManagedFields};
@@ -41,6 +43,7 @@ pub use metadata::{Metadata, Owner, Text};
 pub use object::{Encoding, RawObject};
 pub use pack::{Packed, Packer};
 pub use stream::{EventType, Frame, ListDecoder, ListEnd, WatchDecoder};
+pub use transform::{PathError, Transform};
 
 /// The largest object or watch frame that is accepted. By default, etcd stores at most 1.5 MiB.
 pub const MAX_OBJECT_BYTES: usize = 32 << 20;

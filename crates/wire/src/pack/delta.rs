@@ -8,6 +8,8 @@
 
 use memchr::memmem;
 
+use crate::protobuf::write_varint;
+
 /// Shorter matches cost more to record than they save.
 const SHORTEST_MATCH: usize = 6;
 /// A changed value of the same length, such as a SHA-256 in hex, is no longer than this.
@@ -102,14 +104,6 @@ fn common_prefix(one: &[u8], other: &[u8]) -> usize {
         length += 16;
     }
     length + one[length..].iter().zip(&other[length..]).take_while(|(ours, theirs)| ours == theirs).count()
-}
-
-fn write_varint(mut number: usize, output: &mut Vec<u8>) {
-    while number >= 0x80 {
-        output.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    output.push(number as u8);
 }
 
 fn read_varint(input: &mut &[u8]) -> usize {

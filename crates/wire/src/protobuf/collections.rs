@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 /// Splits a map entry into its key and value. Either is left out when it is zero.
 #[inline]
-pub(super) fn map_entry(entry: Wire<'_>, value_type: Type) -> Result<(Wire<'_>, Wire<'_>)> {
+pub(crate) fn map_entry(entry: Wire<'_>, value_type: Type) -> Result<(Wire<'_>, Wire<'_>)> {
     let [key, value] = Fields(entry.bytes()?).into_array("a map entry")?;
     let zero = match value_type {
         Type::Bool | Type::Int | Type::Double => Wire::Number(0),

@@ -42,10 +42,11 @@ impl<'a> DeclaredType<'a> {
 
     /// Protobuf has no field names, so reading a message with another kind's schema could go unnoticed.
     pub(crate) fn expect(&self, kind: &Kind, suffix: &str) -> Result<()> {
-        if self.api_version == kind.api_version() && self.kind.strip_suffix(suffix) == Some(kind.name()) {
+        let (api_version, name) = kind.declared_as();
+        if self.api_version == api_version && self.kind.strip_suffix(suffix) == Some(name) {
             return Ok(());
         }
         let found = format!("{} {}", self.api_version, self.kind);
-        Err(Cause::Unexpected { expected: format!("{kind}{suffix}"), found }.into())
+        Err(Cause::Unexpected { expected: format!("{api_version} {name}{suffix}"), found }.into())
     }
 }

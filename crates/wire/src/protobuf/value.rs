@@ -187,7 +187,7 @@ fn repair_utf8(bytes: &[u8]) -> String {
 }
 
 /// The document inside a `RawExtension`, `FieldsV1` or `JSON` message.
-pub(super) fn embedded_json(wrapper: &[u8]) -> Result<&[u8]> {
+pub(crate) fn embedded_json(wrapper: &[u8]) -> Result<&[u8]> {
     let [document] = Fields(wrapper).into_array("RawExtension")?;
     match document.map_or(Ok(&[][..]), Wire::bytes)? {
         [] => Ok(b"null"),

@@ -68,6 +68,14 @@ impl Message {
         let found = candidates.iter().rev().find(|field| field.number == number);
         found.ok_or_else(|| Cause::UnknownField { message: self.name, number }.into())
     }
+
+    /// Finds a field by its name in JSON.
+    pub(crate) fn field_named(&self, name: &str) -> Option<&'static Field> {
+        self.fields.iter().find_map(|field| match (field.shape, field.value) {
+            (Shape::Flattened, Type::Nested(message)) => message.field_named(name),
+            _ => (field.name == name).then_some(field),
+        })
+    }
 }
 
 const fn kept(number: u32, name: &'static str, value: Type) -> Field {

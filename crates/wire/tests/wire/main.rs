@@ -5,3 +5,4 @@ mod decode;
 mod pack;
 mod roundtrip;
 mod streams;
+mod transform;
