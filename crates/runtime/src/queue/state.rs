@@ -22,7 +22,8 @@ pub(super) struct Hashed<K> {
 pub(super) struct QueueState<K> {
     /// Only keys that are wanted or running, so an idle queue is empty.
     keys: Slab<KeyState<K>>,
-    /// With each hash, so that growing the table reads no key.
+    /// With each hash, so that growing the table reads no key. Those of finished keys stay until it is full, which saves a
+    /// cache miss for each under the lock.
     slots: HashTable<(u32, Slot)>,
     /// Exactly the keys that are wanted now and not running.
     ready: VecDeque<Slot>,
@@ -98,12 +99,25 @@ impl<K: Eq + Clone> QueueState<K> {
     }
 
     fn slot(&mut self, Hashed { key, hash }: Hashed<K>) -> Slot {
-        let is_key = |&(other, slot): &(u32, Slot)| other == hash && self.keys[slot as usize].key == key;
+        if self.slots.len() == self.slots.capacity() {
+            self.sweep();
+        }
+        let is_key = |&(other, slot): &(u32, Slot)| {
+            other == hash && self.keys.get(slot as usize).is_some_and(|state| state.key == key)
+        };
         let entry = self.slots.entry(widen(hash), is_key, |&(hash, _)| widen(hash)).or_insert_with(|| {
             let slot = self.keys.insert(KeyState { key, hash, failures: 0, wanted: Wanted::No, running: false });
             (hash, slot.try_into().expect("a queue holds fewer than 2^32 keys"))
         });
         entry.get().1
+    }
+
+    fn sweep(&mut self) {
+        self.slots.clear();
+        self.slots.reserve(2 * self.keys.len(), |&(hash, _)| widen(hash));
+        for (slot, &KeyState { hash, .. }) in &self.keys {
+            self.slots.insert_unique(widen(hash), (hash, slot as Slot), |&(hash, _)| widen(hash));
+        }
     }
 
     fn want_now(&mut self, slot: Slot) -> bool {
@@ -136,12 +150,9 @@ impl<K: Eq + Clone> QueueState<K> {
     fn release(&mut self, slot: Slot, failures: u32) -> bool {
         let state = &mut self.keys[slot as usize];
         (state.running, state.failures) = (false, failures);
-        let (wanted, hash) = (state.wanted, state.hash);
+        let wanted = state.wanted;
         match wanted {
-            Wanted::No => {
-                self.keys.remove(slot as usize);
-                _ = self.slots.find_entry(widen(hash), |&filed| filed == (hash, slot)).map(|found| found.remove());
-            }
+            Wanted::No => drop(self.keys.remove(slot as usize)),
             Wanted::Now => self.ready.push_back(slot),
             Wanted::Later => {}
         }
@@ -200,7 +211,7 @@ mod tests {
                         }
                     }
                 }
-                prop_assert_eq!(queue.keys.len(), queue.slots.len());
+                prop_assert!(queue.slots.len() <= 16);
                 prop_assert_eq!(queue.keys.len(), running.keys().chain(owed.keys()).collect::<BTreeSet<_>>().len());
             }
         }
