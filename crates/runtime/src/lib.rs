@@ -41,9 +41,10 @@ pub mod selector;
 pub mod source;
 
 pub use backoff::Backoff;
+pub use kube_lookout_wire::PathError;
 pub use report::report;
 pub use resource::ResourceType;
-pub use scope::Scope;
+pub use scope::{NamespaceSet, Scope};
 #[doc(no_inline)]
 pub use {
     cache::{Object, ObjectKey, Query},

@@ -44,8 +44,9 @@ impl ResourceType {
         self.api.group.is_empty() && self.api.plural == "secrets"
     }
 
-    pub(crate) fn wire_kind(&self) -> kube_lookout_wire::Kind {
-        kube_lookout_wire::Kind::new(&self.api.api_version, &self.api.kind)
+    pub(crate) fn wire_kind(&self, metadata_only: bool) -> kube_lookout_wire::Kind {
+        let kind = kube_lookout_wire::Kind::new(&self.api.api_version, &self.api.kind);
+        if metadata_only { kind.metadata_only() } else { kind }
     }
 }
 

@@ -17,6 +17,12 @@ use crate::selector::{FieldSelector, LabelSelector};
 pub trait Source: Send + Sync + 'static {
     /// Begins a response. Dropping the future or the response abandons the request.
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>>;
+
+    /// Whether a resource that answers 404 is gone for certain, and its objects with it. A 404 alone does not show
+    /// that: a gateway sends those too, as does a server that has the objects at another version.
+    fn is_uninstalled<'a>(&'a self, _resource: &'a ResourceType) -> BoxFuture<'a, bool> {
+        Box::pin(std::future::ready(false))
+    }
 }
 
 /// A list or watch of one resource.
@@ -31,6 +37,8 @@ pub struct Request {
     pub labels: LabelSelector,
     /// The source must leave out objects that do not match.
     pub fields: FieldSelector,
+    /// The source may send each object as a `PartialObjectMetadata`. If it uses protobuf, it must.
+    pub metadata_only: bool,
     /// The encoding to use if the source can. JSON is always accepted.
     pub encoding: Encoding,
     /// What to ask for.
@@ -47,6 +55,8 @@ pub enum Verb {
         timeout: Duration,
     },
     /// One page of the current objects, never from a stale copy.
+    ///
+    /// Before it resumes a watch, a reflector asks for a page of one, to check that the server has not gone back in time.
     List {
         /// The most items wanted, which a source may exceed.
         limit: Option<u32>,
@@ -66,12 +76,14 @@ pub enum Verb {
 pub struct Response {
     pub(crate) encoding: Encoding,
     pub(crate) body: BoxStream<'static, Result<Bytes, SourceError>>,
+    /// Whether the body fails by itself if its connection freezes.
+    pub(crate) is_pinged: bool,
 }
 
 impl Response {
     /// The bytes may be cut into chunks anywhere.
     pub fn new(encoding: Encoding, body: impl Stream<Item = Result<Bytes, SourceError>> + Send + 'static) -> Self {
-        Self { encoding, body: body.boxed() }
+        Self { encoding, body: body.boxed(), is_pinged: false }
     }
 
     /// How to read the bytes.

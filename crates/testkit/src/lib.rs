@@ -30,7 +30,7 @@ mod tls;
 mod wait;
 
 pub use binaries::Binaries;
-pub use control_plane::{Builder, ControlPlane};
+pub use control_plane::{Backup, Builder, ControlPlane};
 pub use error::Error;
 pub use kubectl::Kubectl;
 pub use nodes::SimulatedNodes;

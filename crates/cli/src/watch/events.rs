@@ -36,7 +36,7 @@ impl Watched {
                 match &error {
                     SyncError::TimedOut(..) => {}
                     SyncError::Failed(failure) if !failure.is_refusal() => obstacle.note(failure),
-                    SyncError::Failed(failure) if may_be_absent && failure.cause.code() == Some(404) => {
+                    SyncError::Failed(failure) if may_be_absent && failure.is_absence() => {
                         obstacle.note(failure);
                         tokio::time::sleep(CHECK_INTERVAL).await;
                     }

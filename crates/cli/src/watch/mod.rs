@@ -38,6 +38,9 @@ pub(crate) struct Watch {
     /// Watch every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    /// Watch the namespaces that have these labels, as they come and go
+    #[arg(long, value_name = "SELECTOR", conflicts_with_all = ["namespace", "all_namespaces"])]
+    namespace_selector: Option<LabelSelector>,
     /// Watch only objects with these labels, such as app=web,tier!=db
     #[arg(short = 'l', long)]
     selector: Option<LabelSelector>,
@@ -50,6 +53,9 @@ pub(crate) struct Watch {
     /// Print metadata.managedFields too
     #[arg(long)]
     show_managed_fields: bool,
+    /// Fetch only each object's metadata
+    #[arg(long)]
+    metadata_only: bool,
     /// Stop once the current objects have been printed
     #[arg(long)]
     exit_after_sync: bool,
@@ -113,11 +119,15 @@ impl Watch {
     }
 
     fn scope(&self, default_namespace: &str, name: Option<&str>) -> anyhow::Result<Scope> {
-        let mut scope = match &self.namespace[..] {
+        let mut scope = match (&self.namespace_selector, &self.namespace[..]) {
             _ if self.all_namespaces => Scope::all_namespaces(),
-            [] => Scope::namespaces([default_namespace]),
-            named => Scope::namespaces(named),
+            (Some(labels), _) => Scope::namespaces_labelled(&labels.to_string())?,
+            (None, []) => Scope::namespaces([default_namespace]),
+            (None, named) => Scope::namespaces(named),
         };
+        if self.metadata_only {
+            scope = scope.metadata_only();
+        }
         if let Some(labels) = &self.selector {
             scope = scope.labels(&labels.to_string())?;
         }

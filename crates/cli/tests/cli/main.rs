@@ -3,6 +3,7 @@
 mod decode;
 mod dev;
 mod errors;
+mod faults;
 mod memory;
 mod process;
 mod run;

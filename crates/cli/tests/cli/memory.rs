@@ -1,5 +1,4 @@
 use std::collections::BTreeSet;
-use std::fs;
 use std::process::Command;
 
 use futures::{StreamExt, stream};
@@ -19,9 +18,7 @@ async fn twenty_thousand_pods_are_held_in_under_80_mib() {
 
     let mut watching = Running::start(&mut lookout(cluster.kubeconfig(), "watch pods -A -o none"));
     assert_eq!(watching.event(), json!({"type": "SYNCED", "count": 20_000}));
-    let status = fs::read_to_string(format!("/proc/{}/status", watching.child.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
-    let peak_mib = peak.trim().parse::<u64>().unwrap() / 1024;
+    let peak_mib = watching.peak_mib();
     println!("peak: {peak_mib} MiB");
     assert!(peak_mib < 80);
 }

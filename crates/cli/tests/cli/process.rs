@@ -56,6 +56,12 @@ impl Running {
         serde_json::from_str(&self.stdout.until("")).unwrap()
     }
 
+    pub(crate) fn peak_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+        peak.trim().parse::<u64>().unwrap() / 1024
+    }
+
     /// Sends a signal, and gives the exit code.
     pub(crate) fn end(&mut self, signal: &str) -> Option<i32> {
         success(Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.child.id())]));

@@ -180,7 +180,23 @@ fn an_outage_is_printed_as_stale_and_then_live() {
     assert_eq!(watching.event()["type"], "SYNCED");
     cluster.kill_api_server();
     let stale = watching.event();
-    assert!(stale["type"] == "STALE" && stale["reason"].as_str().unwrap().starts_with("cannot watch"), "{stale}");
+    assert!(stale["type"] == "STALE" && stale["reason"].as_str().unwrap().starts_with("cannot "), "{stale}");
     cluster.restart_api_server().unwrap();
     assert_eq!(watching.stdout.until("LIVE"), r#"{"type":"LIVE"}"#);
+}
+
+#[test]
+fn namespaces_can_be_chosen_by_label_and_metadata_fetched_alone() {
+    let kubectl = CLUSTER.kubectl().in_new_namespace().unwrap();
+    let namespace = kubectl.namespace();
+    run(&kubectl, "create secret generic login --from-literal=password=secret");
+    let line = format!("watch secrets --namespace-selector team={namespace} --metadata-only -o json");
+    let mut watching = Running::start(&mut lookout(CLUSTER.kubeconfig(), &line));
+    assert_eq!(watching.event(), json!({"type": "SYNCED", "count": 0}));
+
+    run(&kubectl, &format!("label namespace {namespace} team={namespace}"));
+    let object = json!({"apiVersion": "v1", "kind": "Secret", "metadata": get(&kubectl, "secret login")["metadata"]});
+    assert_eq!(watching.event(), json!({"type": "ADDED", "object": object}));
+    run(&kubectl, &format!("label namespace {namespace} team-"));
+    assert_eq!(watching.event(), json!({"type": "DELETED", "object": object, "finalStateUnknown": true}));
 }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use kube_lookout_wire::{Kind, Metadata, Packed, Packer};
+use kube_lookout_wire::{Kind, ManagedFields, Metadata, Packed, Packer, RawObject};
+use serde_json::Value;
 
 use super::DecodedCache;
 use super::common::{Common, Interner};
@@ -11,14 +12,18 @@ use crate::reflector::Received;
 /// What all the entries of one cache need in order to be decoded.
 pub(crate) struct Origin {
     pub(crate) resource: ResourceType,
-    pub(super) kind: Kind,
+    pub(crate) kind: Kind,
     /// `None` for Secrets, whose values must not outlive their readers.
     pub(super) decoded: Option<Arc<DecodedCache>>,
 }
 
 impl Origin {
-    pub(crate) fn new(resource: ResourceType, decoded: &Arc<DecodedCache>) -> Self {
-        Self { kind: resource.wire_kind(), decoded: (!resource.holds_secrets()).then(|| decoded.clone()), resource }
+    pub(crate) fn new(resource: ResourceType, metadata_only: bool, decoded: &Arc<DecodedCache>) -> Self {
+        Self {
+            kind: resource.wire_kind(metadata_only),
+            decoded: (!resource.holds_secrets()).then(|| decoded.clone()),
+            resource,
+        }
     }
 }
 
@@ -58,6 +63,18 @@ impl Entry {
     pub(crate) fn is_state(&self, metadata: &Metadata<'_>) -> bool {
         let version = self.resource_version();
         !version.is_empty() && version == &*metadata.resource_version && self.uid() == &*metadata.uid
+    }
+
+    /// A restored server hands out its versions a second time, so equal versions do not prove equal content.
+    pub(crate) fn has_content(&self, sent: RawObject<'_>) -> bool {
+        let decode = |object: RawObject<'_>| self.common.origin.kind.decode::<Value>(object, ManagedFields::Keep).ok();
+        // The two encodings differ in their nulls, so across them only the version can be compared.
+        sent.encoding != self.packed.encoding()
+            || self.packed.unpack(|held| held == sent || decode(held).is_some_and(|held| Some(held) == decode(sent)))
+    }
+
+    pub(crate) fn is_same_state(&self, other: &Self) -> bool {
+        self.serial == other.serial
     }
 }
 

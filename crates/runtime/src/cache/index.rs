@@ -48,51 +48,58 @@ impl Index for LabelIndex {
     }
 }
 
-type KeysOf<K> = Box<dyn Fn(&Entry) -> Result<Vec<K>, DecodeError> + Send + Sync>;
+/// A user's function of a view of each object. An object that does not fit the view, or makes it panic, is set aside.
+pub(crate) struct Reader<R> {
+    read: ReadEntry<R>,
+    unfit: BTreeMap<Slot, DecodeError>,
+}
+
+type ReadEntry<R> = Box<dyn Fn(&Entry) -> Result<R, DecodeError> + Send + Sync>;
+
+impl<R> Reader<R> {
+    pub(super) fn new<V: DeserializeOwned>(read: impl Fn(V) -> Result<R, String> + Send + Sync + 'static) -> Self {
+        let read = move |entry: &Entry| {
+            let outcome = catch_unwind(AssertUnwindSafe(|| object::view(entry, ManagedFields::Skip).map(&read)));
+            let outcome = outcome.unwrap_or_else(|panic| Ok(Err(format!("the index {}", report_panic(&*panic)))))?;
+            outcome.map_err(|cause| DecodeError::new::<V>(entry, cause))
+        };
+        Self { read: Box::new(read), unfit: BTreeMap::new() }
+    }
+
+    pub(super) fn read(&mut self, slot: Slot, entry: Option<&Entry>) -> Option<R> {
+        self.unfit.remove(&slot);
+        (self.read)(entry?).map_err(|error| self.unfit.insert(slot, error)).ok()
+    }
+
+    pub(crate) fn unfit(&self) -> impl Iterator<Item = &DecodeError> {
+        self.unfit.values()
+    }
+}
 
 /// Files each object under the keys that a user's function gives for it.
 pub(crate) struct CustomIndex<K> {
-    keys_of: KeysOf<K>,
+    pub(crate) keys: Reader<Vec<K>>,
     postings: Postings<Arc<K>>,
     /// By slot. Remembered, so that removal does not depend on the function giving the same keys twice.
     filed_under: Vec<Box<[Arc<K>]>>,
-    unfit: BTreeMap<Slot, DecodeError>,
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static> CustomIndex<K> {
     pub(crate) fn new<V: DeserializeOwned, I: IntoIterator<Item = K>>(
         keys: impl Fn(V) -> I + Send + Sync + 'static,
     ) -> Self {
-        let keys_of = move |entry: &Entry| {
-            catch_unwind(AssertUnwindSafe(|| Ok(keys(object::view(entry, ManagedFields::Skip)?).into_iter().collect())))
-                .unwrap_or_else(|panic| {
-                    Err(DecodeError::new::<V>(entry, format!("the index {}", report_panic(&*panic))))
-                })
-        };
-        Self {
-            keys_of: Box::new(keys_of),
-            postings: Postings::default(),
-            filed_under: Vec::new(),
-            unfit: BTreeMap::new(),
-        }
+        let keys = Reader::new(move |view| Ok(keys(view).into_iter().collect()));
+        Self { keys, postings: Postings::default(), filed_under: Vec::new() }
     }
 
-    pub(super) fn slots(&self, key: &K) -> impl Iterator<Item = Slot> + use<'_, K> {
+    pub(crate) fn slots(&self, key: &K) -> impl Iterator<Item = Slot> + use<'_, K> {
         self.postings.get(key).into_iter().flat_map(Slots::iter)
-    }
-
-    pub(super) fn unfit(&self) -> impl Iterator<Item = &DecodeError> {
-        self.unfit.values()
     }
 }
 
 impl<K: Hash + Eq + Send + Sync + 'static> Index for CustomIndex<K> {
     fn update(&mut self, slot: Slot, _: Option<&Entry>, new: Option<&Entry>) {
-        self.unfit.remove(&slot);
-        let keys = new.map_or(Ok(Vec::new()), &self.keys_of).unwrap_or_else(|error| {
-            self.unfit.insert(slot, error);
-            Vec::new()
-        });
+        let keys = self.keys.read(slot, new).unwrap_or_default();
         if self.filed_under.len() <= slot {
             self.filed_under.resize_with(slot + 1, Box::default);
         }

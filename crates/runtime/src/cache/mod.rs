@@ -12,13 +12,15 @@ mod key;
 mod object;
 mod postings;
 mod query;
+mod selectors;
 mod store;
 
 pub use common::{Labels, OwnerRef};
 pub(crate) use decoded::DecodedCache;
 pub(crate) use entry::{Entry, EntryMaker, Origin};
-pub(crate) use index::CustomIndex;
+pub(crate) use index::{CustomIndex, Index as StoreIndex};
 pub use key::ObjectKey;
 pub use object::{DecodeError, Object};
 pub use query::Query;
+pub(crate) use selectors::Selectors;
 pub(crate) use store::{Change, IndexId, Store};

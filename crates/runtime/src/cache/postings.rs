@@ -5,7 +5,7 @@ use std::hash::Hash;
 use foldhash::{HashMap, HashSet};
 
 /// Where an object is in its store. It stays the same through updates, so most leave the indexes alone.
-pub(super) type Slot = usize;
+pub(crate) type Slot = usize;
 
 /// The slots filed under each key.
 pub(super) struct Postings<K>(HashMap<K, Slots>);

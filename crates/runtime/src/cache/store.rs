@@ -1,14 +1,14 @@
 use std::any::Any;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hashbrown::HashTable;
 use slab::Slab;
 
-use super::index::{CustomIndex, Index, LabelIndex};
+use super::Entry;
+use super::index::{Index, LabelIndex};
 use super::postings::Slot;
-use super::{DecodeError, Entry};
 use crate::selector::LabelSelector;
 
 /// What a write did to a store.
@@ -28,6 +28,8 @@ pub(crate) struct Store {
     slots: Slab<Arc<Entry>>,
     /// By namespace, then by name, so the namespace index costs nothing.
     names: HashMap<Box<str>, HashTable<Slot>>,
+    /// The namespaces that have been listed one by one.
+    listed: HashSet<Box<str>>,
     /// Built by the first query that can use it.
     labels: OnceLock<LabelIndex>,
     custom: HashMap<IndexId, Box<dyn Index>>,
@@ -41,6 +43,10 @@ impl Store {
 
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Arc<Entry>> {
         self.find(namespace, name).map(|slot| &self.slots[slot])
+    }
+
+    pub(crate) fn has_listed(&self, namespace: &str) -> bool {
+        self.listed.contains(namespace)
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
@@ -67,7 +73,7 @@ impl Store {
     /// Stores an object's newest state. One with the same name and another UID was deleted unseen.
     pub(crate) fn put(&mut self, new: Arc<Entry>, changes: &mut Vec<Change>) {
         match self.find(new.namespace(), new.name()) {
-            Some(slot) if self.slots[slot].serial == new.serial => {}
+            Some(slot) if self.slots[slot].is_same_state(&new) => {}
             Some(slot) if self.slots[slot].uid() == new.uid() => {
                 let old = std::mem::replace(&mut self.slots[slot], new.clone());
                 self.reindex(slot, Some(&old), Some(&new));
@@ -98,29 +104,38 @@ impl Store {
         for slot in listed.iter().filter_map(|entry| self.find(entry.namespace(), entry.name())) {
             is_listed[slot] = true;
         }
-        let is_gone = |(slot, entry): &(Slot, &Arc<Entry>)| {
-            !is_listed[*slot] && namespace.is_none_or(|namespace| entry.namespace() == namespace)
+        let mut gone: Vec<Slot> = match namespace {
+            Some(namespace) => self.names.get(namespace).into_iter().flatten().copied().collect(),
+            None => self.slots.iter().map(|(slot, _)| slot).collect(),
         };
-        for slot in self.slots.iter().filter(is_gone).map(|(slot, _)| slot).collect::<Vec<_>>() {
-            changes.push(self.remove_unseen(slot));
-        }
+        gone.retain(|&slot| !is_listed[slot]);
+        gone.sort_unstable();
+        changes.reserve(gone.len() + listed.len().saturating_sub(self.len()));
+        changes.extend(gone.into_iter().map(|slot| self.remove_unseen(slot)));
         for entry in listed {
             self.put(entry, changes);
         }
+        self.listed.extend(namespace.map(Box::from));
+    }
+
+    /// Removes a namespace that is no longer watched.
+    pub(crate) fn forget(&mut self, namespace: &str, changes: &mut Vec<Change>) {
+        self.replace(Some(namespace), Vec::new(), changes);
+        self.listed.remove(namespace);
     }
 
     /// Puts copies in place of their originals, unless those have changed meanwhile.
     pub(crate) fn relocate(&mut self, copies: Vec<Arc<Entry>>) {
         for copy in copies {
             let original =
-                self.find(copy.namespace(), copy.name()).filter(|&slot| self.slots[slot].serial == copy.serial);
+                self.find(copy.namespace(), copy.name()).filter(|&slot| self.slots[slot].is_same_state(&copy));
             if let Some(slot) = original {
                 self.slots[slot] = copy;
             }
         }
     }
 
-    pub(crate) fn add_index<K: Hash + Eq + Send + Sync + 'static>(&mut self, index: CustomIndex<K>) -> IndexId {
+    pub(crate) fn add_index(&mut self, index: impl Index) -> IndexId {
         self.indexes_added += 1;
         let id = IndexId(self.indexes_added);
         self.custom.insert(id, Box::new(self.filled(index)));
@@ -132,15 +147,13 @@ impl Store {
         self.custom.remove(&id)
     }
 
-    /// The entries under a key, and the errors of those whose keys are not known.
-    pub(crate) fn look_up<K: Hash + Eq + Send + Sync + 'static>(
-        &self,
-        id: IndexId,
-        key: &K,
-    ) -> (Vec<Arc<Entry>>, Vec<DecodeError>) {
+    pub(crate) fn index<I: Index>(&self, id: IndexId) -> &I {
         let index: &dyn Any = &*self.custom[&id];
-        let index: &CustomIndex<K> = index.downcast_ref().expect("an index's handle has its key type");
-        (index.slots(key).map(|slot| self.slots[slot].clone()).collect(), index.unfit().cloned().collect())
+        index.downcast_ref().expect("an index's handle has its type")
+    }
+
+    pub(crate) fn in_slot(&self, slot: Slot) -> &Arc<Entry> {
+        &self.slots[slot]
     }
 
     fn label_index(&self) -> &LabelIndex {

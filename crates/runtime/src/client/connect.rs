@@ -1,28 +1,40 @@
-use std::env;
-use std::path::{Path, PathBuf};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
-use kube::client::ClientBuilder;
-use kube::config::{AuthInfo, KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
-use tower::BoxError;
-use tower::util::MapErrLayer;
+use http::header::{HeaderValue, USER_AGENT};
+use kube::Client;
 
-use crate::report::{innermost, report};
+use super::kubeconfig;
+use super::sender::{Limiter, Sender};
+use super::session::Sessions;
+use crate::report::report;
+
+const AGENT: &str = concat!("lookout/", env!("CARGO_PKG_VERSION"));
 
 /// Finds a cluster as kubectl does: in the files of `KUBECONFIG`, else in `~/.kube/config`, else from within a pod.
+/// Unlike `kube::Client::try_default`, it never moves on to the next place because a file is broken.
 ///
-/// Unlike `kube::Client::try_default`, it never moves on to the next place because a file is broken, and its client
-/// never repeats a request by itself, which could create an object twice.
+/// The client that it builds:
+///
+/// - speaks HTTP/2 where the server does, and notices a frozen connection within 35 seconds;
+/// - follows token, certificate and key files as they change, and runs a credential plugin again after a 401;
+/// - obeys a `Retry-After` of up to 30 seconds, five times, for a get, list, replace or server-side apply. It never
+///   repeats a create, a delete or another kind of patch.
 #[derive(Debug, Clone, Default)]
+#[must_use]
 pub struct Connect {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
+    program: Option<String>,
+    rate_limit: Option<(f64, NonZeroU32)>,
 }
 
 /// Why no client could be built.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
-pub struct ConnectError(String);
+pub struct ConnectError(pub(super) String);
 
 impl Connect {
     /// Reads this file, and no other.
@@ -35,125 +47,47 @@ impl Connect {
         Self { context: Some(name.into()).filter(|name| !name.is_empty()), ..self }
     }
 
+    /// Names the program in the server's logs, such as `website-operator/1.2`. Lookout's own name follows it.
+    pub fn user_agent(self, program: impl Into<String>) -> Self {
+        Self { program: Some(program.into()), ..self }
+    }
+
+    /// Sends at most `per_second` requests a second, after a first `burst`. Watches are not counted.
+    ///
+    /// By default there is no limit, since the server shares itself out by priority and fairness.
+    pub fn rate_limit(self, per_second: f64, burst: NonZeroU32) -> Self {
+        Self { rate_limit: Some((per_second, burst)), ..self }
+    }
+
     /// Builds a client. No request is made yet.
     pub async fn connect(self) -> Result<Client, ConnectError> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        let agent = concat!("lookout/", env!("CARGO_PKG_VERSION"));
-        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        let url = config.cluster_url.clone();
+        let limiter = self.rate_limit.map(limiter).transpose()?;
+        let agent = self.program.map_or(AGENT.into(), |program| format!("{program} {AGENT}"));
+        let agent =
+            HeaderValue::try_from(&agent).map_err(|_| ConnectError(format!("{agent:?} cannot be a User-Agent")))?;
+        let mut config = kubeconfig::find(self.kubeconfig, self.context).await?;
+        config.headers.push((USER_AGENT, agent));
+
+        let (url, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
         if !matches!(url.scheme_str(), Some("http" | "https")) {
             return Err(ConnectError(format!("the server address {url} must begin with https:// or http://")));
         }
-        // Building runs credential plugins and waits for them.
-        match tokio::task::spawn_blocking(|| build(config)).await {
-            Ok(built) => built.map_err(|error| report(&error)),
-            Err(error) => Err(report(&error)),
-        }
-        .map_err(|cause| ConnectError(format!("cannot set up a client for {url}: {cause}")))
-    }
-
-    async fn config(self) -> Result<Config, ConnectError> {
-        let candidates = self.kubeconfig.clone().map_or_else(default_paths, |path| vec![path]);
-        let files: Vec<_> = candidates.iter().filter(|path| self.kubeconfig.is_some() || path.exists()).collect();
-        if files.is_empty() {
-            let missing = || ConnectError(format!("no kubeconfig found at {}", list(&candidates)));
-            if self.context.is_some() || env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-                return Err(missing());
-            }
-            return Config::incluster().map_err(|error| ConnectError(format!("{}, and {}", missing(), report(&error))));
-        }
-
-        let mut merged = Kubeconfig::default();
-        for file in &files {
-            let next = Kubeconfig::read_from(file).map(without_blanks);
-            merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &error))?;
-        }
-        if let Some(user) = missing_user(&merged, self.context.as_ref()) {
-            return Err(ConnectError(format!("cannot use kubeconfig {}: it has no user named {user:?}", list(&files))));
-        }
-        let named_proxies: Vec<http::Uri> = merged
-            .clusters
-            .iter()
-            .filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok())
-            .collect();
-        let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
-        let mut config =
-            Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
-        // As in kubectl, a proxy from the environment does not apply to this machine.
-        config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !named_proxies.contains(proxy));
-        trim_token_file(&mut config.auth_info);
-        Ok(config)
+        let sessions = Sessions::open(config)
+            .await
+            .map_err(|error| ConnectError(format!("cannot set up a client for {url}: {}", report(&*error))))?;
+        let sender = Arc::new(Sender { server: url.to_string().trim_end_matches('/').into(), sessions, limiter });
+        let send = move |request| {
+            let sender = sender.clone();
+            async move { sender.send(request).await }
+        };
+        Ok(Client::new(tower::service_fn(send), namespace))
     }
 }
 
-/// kubectl writes empty text for what is unset.
-fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
-    let contexts = config.contexts.iter_mut().filter_map(|named| named.context.as_mut());
-    for text in
-        contexts.flat_map(|context| [&mut context.namespace, &mut context.user]).chain([&mut config.current_context])
-    {
-        text.take_if(|text| text.is_empty());
+fn limiter((per_second, burst): (f64, NonZeroU32)) -> Result<Limiter, ConnectError> {
+    if per_second >= 0.001 {
+        Ok(Limiter::new(Duration::from_secs_f64(per_second.recip()), burst))
+    } else {
+        Err(ConnectError(format!("a rate limit must be at least 0.001 requests a second, not {per_second}")))
     }
-    config
-}
-
-/// kube would connect anonymously instead.
-fn missing_user<'a>(config: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
-    let name = context.or(config.current_context.as_ref())?;
-    let user = config.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?.user.as_ref()?;
-    config.auth_infos.iter().all(|named| named.name != *user).then_some(user)
-}
-
-/// kube would put the newline of a token file into the header, so such a file is read once and not followed.
-fn trim_token_file(user: &mut AuthInfo) {
-    if let Some(Ok(token)) = user.token_file.as_ref().map(std::fs::read_to_string)
-        && token.trim() != token
-    {
-        (user.token, user.token_file) = (Some(token.trim().into()), None);
-    }
-}
-
-fn build(config: Config) -> kube::Result<Client> {
-    let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-    let name_server = MapErrLayer::new(move |error: BoxError| -> BoxError {
-        // Callers can match on kube's own errors, such as a failed credential plugin.
-        if error.is::<kube::Error>() { error } else { Box::new(Unreachable { server: server.clone(), cause: error }) }
-    });
-    Ok(ClientBuilder::try_from(config)?.with_layer(&name_server).build())
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("cannot reach {server}: {}", innermost(&**cause))]
-struct Unreachable {
-    server: String,
-    cause: BoxError,
-}
-
-fn is_loopback(url: &http::Uri) -> bool {
-    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
-}
-
-fn default_paths() -> Vec<PathBuf> {
-    match env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
-        Some(paths) => env::split_paths(&paths).collect(),
-        None => vec![env::home_dir().unwrap_or_default().join(".kube").join("config")],
-    }
-}
-
-fn unusable(files: &[impl AsRef<Path>], error: &KubeconfigError) -> ConnectError {
-    let cause = match error {
-        KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
-        KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
-        KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
-        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster named {name:?}"),
-        // Later lines quote the file, which holds credentials.
-        _ => report(error).lines().next().unwrap_or_default().into(),
-    };
-    ConnectError(format!("cannot use kubeconfig {}: {cause}", list(files)))
-}
-
-fn list(files: &[impl AsRef<Path>]) -> String {
-    files.iter().map(|file| file.as_ref().display().to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -91,6 +91,17 @@ impl Discovery {
         &self.unavailable
     }
 
+    /// Whether the resource is served at no version, and its whole group has answered.
+    pub(super) fn lacks(&self, resource: &ResourceType) -> bool {
+        let ApiResource { group, plural, .. } = resource.api();
+        let is_in_group = |version: &String| version.split_once('/').map_or("", |(group, _)| group) == group;
+        let is_it = |api: &ApiResource| api.group == *group && api.plural == *plural;
+        // Every server has some resources, so an answer with none came from something else.
+        !self.resources.is_empty()
+            && !self.unavailable.iter().any(is_in_group)
+            && !self.resources.iter().any(|served| is_it(served.resource.api()))
+    }
+
     /// The resources in a category such as `all`, each at its preferred version.
     pub fn category(&self, name: &str) -> Vec<&ServedResource> {
         let mut seen = HashSet::new();
@@ -123,7 +134,8 @@ impl Discovery {
 
 async fn fetch<T: DeserializeOwned>(client: &kube::Client, path: &str) -> Result<T, SourceError> {
     let body = async {
-        transport::read_body(transport::get(client, path, AGGREGATED).await?, kube_lookout_wire::MAX_OBJECT_BYTES).await
+        let response = transport::send(client, transport::get(path, AGGREGATED)).await?;
+        transport::read_body(response, kube_lookout_wire::MAX_OBJECT_BYTES).await
     };
     let body = tokio::time::timeout(DEADLINE, body).await.map_err(|_| SourceError::Timeout(DEADLINE))??;
     serde_json::from_slice(&body).map_err(|error| SourceError::Unreadable(error.into()))

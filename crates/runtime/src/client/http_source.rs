@@ -2,17 +2,35 @@ use std::fmt::Write;
 
 use futures::future::BoxFuture;
 
+use super::Discovery;
+use super::sender::SendOnce;
 use super::transport::{self, escape};
+use crate::ResourceType;
 use crate::source::{Encoding, Request, Response, Source, SourceError, Verb};
 
 impl Source for kube::Client {
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>> {
-        let accept = match request.encoding {
-            Encoding::Protobuf => "application/vnd.kubernetes.protobuf,application/json",
-            Encoding::Json => "application/json",
-        };
-        Box::pin(async move { transport::get(self, &format!("{}?{}", path(&request)?, query(&request)), accept).await })
+        Box::pin(async move {
+            let uri = format!("{}?{}", path(&request)?, query(&request));
+            transport::send(self, transport::get(&uri, &accept(&request)).extension(SendOnce)).await
+        })
     }
+
+    fn is_uninstalled<'a>(&'a self, resource: &'a ResourceType) -> BoxFuture<'a, bool> {
+        Box::pin(async { Discovery::fetch(self).await.is_ok_and(|served| served.lacks(resource)) })
+    }
+}
+
+fn accept(request: &Request) -> String {
+    let conversion = match request.verb {
+        _ if !request.metadata_only => "",
+        Verb::List { .. } => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
+        _ => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+    };
+    let (preferred, json) = (request.encoding.media_type(), Encoding::Json.media_type());
+    let mut offers = vec![format!("{preferred}{conversion}"), format!("{json}{conversion}"), json.into()];
+    offers.dedup();
+    offers.join(",")
 }
 
 fn path(request: &Request) -> Result<String, SourceError> {

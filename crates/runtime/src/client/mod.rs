@@ -1,8 +1,16 @@
 //! Reaching a cluster: finding its configuration, and asking what it serves.
+//!
+//! A request passes from `sender` (pace and retries) through `session` (credentials) and `pool` to a `socket`.
 
 mod connect;
+mod dial;
 mod discovery;
 mod http_source;
+mod kubeconfig;
+mod pool;
+mod sender;
+mod session;
+mod socket;
 mod transport;
 
 pub use connect::{Connect, ConnectError};

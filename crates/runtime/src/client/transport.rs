@@ -11,6 +11,8 @@ use kube::core::response::StatusDetails;
 use kube_lookout_wire::{Encoding, RawObject};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::pool::Pinged;
+use super::socket::LONGEST_SILENCE;
 use crate::report::{innermost, report};
 use crate::source::{Response, SourceError};
 
@@ -22,17 +24,20 @@ pub(super) fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, RESERVED)
 }
 
-pub(super) async fn get(client: &kube::Client, uri: &str, accept: &str) -> Result<Response, SourceError> {
+pub(super) fn get(uri: &str, accept: &str) -> http::request::Builder {
     // Any crate in the build can turn on kube's `gzip` feature, whose decoder stops after a streaming list's first flush.
-    let request =
-        http::Request::get(uri).header(ACCEPT, accept).header(ACCEPT_ENCODING, "identity").body(Body::empty());
-    let request = request.map_err(|error| SourceError::status(400, &report(&error)))?;
+    http::Request::get(uri).header(ACCEPT, accept).header(ACCEPT_ENCODING, "identity")
+}
+
+pub(super) async fn send(client: &kube::Client, request: http::request::Builder) -> Result<Response, SourceError> {
+    let request = request.body(Body::empty()).map_err(|error| SourceError::status(400, &report(&error)))?;
     let (head, body) = client.send(request).await.map_err(|error| connection_error(&error))?.into_parts();
 
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let encoding = Encoding::from_content_type(header(CONTENT_TYPE));
     let body = body.into_data_stream().map_err(|error| broken(&error));
-    let response = Response::new(encoding.unwrap_or(Encoding::Json), body);
+    let mut response = Response::new(encoding.unwrap_or(Encoding::Json), body);
+    response.is_pinged = head.extensions.get::<Pinged>().is_some();
     if !head.status.is_success() {
         return Err(refusal(head.status.as_u16(), header(RETRY_AFTER).parse().ok(), response).await);
     }
@@ -81,13 +86,13 @@ fn excerpt(body: &[u8]) -> String {
 
 fn broken(error: &kube::Error) -> SourceError {
     let cause = innermost(error);
-    // rustls describes this ordinary case at length.
-    let is_cut = cause.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::UnexpectedEof);
-    SourceError::Connection(if is_cut {
-        "the connection was cut".into()
-    } else {
-        format!("the connection broke: {cause}")
-    })
+    let io_error = cause.downcast_ref::<io::Error>().or_else(|| cause.downcast_ref::<h2::Error>()?.get_io());
+    match io_error.map(io::Error::kind) {
+        // rustls describes this ordinary case at length.
+        Some(io::ErrorKind::UnexpectedEof) => SourceError::Connection("the connection was cut".into()),
+        Some(io::ErrorKind::TimedOut) => SourceError::Timeout(LONGEST_SILENCE),
+        _ => SourceError::Connection(format!("the connection broke: {cause}")),
+    }
 }
 
 fn connection_error(error: &kube::Error) -> SourceError {

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use tokio::time::Instant;
 
 use super::Failure;
 use crate::ObjectKey;
@@ -21,17 +23,33 @@ pub(super) enum Notice {
     Live,
 }
 
+/// How far a subscriber is behind its informer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Lag {
+    /// How many events are waiting.
+    pub events: usize,
+    /// How long it is since none were.
+    pub time: Duration,
+    /// How many events have been merged into others since it subscribed.
+    pub merged: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Backlog {
     exact: VecDeque<Notice>,
     /// All later than `exact`.
     merged: Merged,
+    behind_since: Option<Instant>,
     reader: Option<Waker>,
     closed: bool,
 }
 
 impl Backlog {
-    pub(super) fn extend(&mut self, notices: impl IntoIterator<Item = Notice>, cached_objects: usize) {
+    pub(super) fn extend(&mut self, notices: impl IntoIterator<Item = Notice>, cached_objects: usize, now: Instant) {
+        if self.len() == 0 {
+            self.behind_since = Some(now);
+        }
         for notice in notices {
             if self.merged.notices.is_empty() && self.exact.len() < cached_objects + EXACT_NOTICES {
                 self.exact.push_back(notice);
@@ -51,7 +69,16 @@ impl Backlog {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(super) fn lag(&self) -> Lag {
+        let since = self.behind_since.filter(|_| self.len() > 0);
+        Lag {
+            events: self.len(),
+            time: since.map(|since| since.elapsed()).unwrap_or_default(),
+            merged: self.merged.folded,
+        }
+    }
+
+    fn len(&self) -> usize {
         self.exact.len() + self.merged.notices.len()
     }
 
@@ -78,6 +105,7 @@ struct Merged {
     /// The position of the notice that the subject's next one folds into.
     latest: HashMap<Subject, u64>,
     pushed: u64,
+    folded: u64,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -94,6 +122,7 @@ impl Merged {
         let subject = notice.subject();
         let earlier = self.latest.remove(&subject).and_then(|position| self.notices.remove_entry(&position));
         self.pushed += 1;
+        self.folded += u64::from(earlier.is_some());
         let (position, folded) = match (earlier, notice) {
             (Some((position, Notice::Change(earlier))), Notice::Change(later)) => match (earlier, later) {
                 (Added(_), Deleted { .. }) => return,

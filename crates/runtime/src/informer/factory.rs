@@ -1,15 +1,18 @@
 use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Informer;
-use super::feed::Feed;
-use super::shared::{Shared, parts};
+use super::shared::Shared;
 use super::state::Health;
+use super::{Informer, Latest, Resync, SyncError, supervisor};
 use crate::cache::{DecodedCache, Origin};
-use crate::reflector::Reflector;
+use crate::scope::Namespaces;
+use crate::selector::FieldSelector;
 use crate::source::Source;
 use crate::{ResourceType, Scope};
 
@@ -24,6 +27,7 @@ struct Factory {
     source: Arc<dyn Source>,
     decoded: Arc<DecodedCache>,
     stop: CancellationToken,
+    resync: Mutex<Resync>,
     registry: Mutex<Registry>,
 }
 
@@ -33,10 +37,12 @@ struct Registry {
     started: bool,
 }
 
-/// An informer, as its handles own it. Its tasks hold only the shared part, so they do not keep it alive.
+/// An informer, as its handles own it. Its task holds only the shared part, so it does not keep it alive.
 pub(super) struct Watch {
     pub(super) shared: Arc<Shared>,
-    source: Arc<dyn Source>,
+    factory: Arc<Factory>,
+    /// The namespaces that the scope chooses by label, if it does.
+    labelled: Option<Informer<()>>,
     started: Once,
     stop: DropGuard,
 }
@@ -45,23 +51,49 @@ impl Informers {
     /// Takes a [`kube::Client`], or any other source of lists and watches.
     pub fn new(source: impl Source) -> Self {
         let (source, decoded) = (Arc::new(source), Arc::new(DecodedCache::new()));
-        Self(Arc::new(Factory { source, decoded, stop: CancellationToken::new(), registry: Mutex::default() }))
+        let (stop, resync, registry) = Default::default();
+        Self(Arc::new(Factory { source, decoded, stop, resync, registry }))
+    }
+
+    /// Sets the resync period of later subscriptions that do not choose their own. By default there is none.
+    #[must_use]
+    pub fn with_resync(self, period: impl Into<Resync>) -> Self {
+        *self.0.resync.lock() = period.into();
+        self
     }
 
     /// The informer for a `k8s-openapi` or `#[derive(CustomResource)]` type.
     pub fn get<T: kube::Resource<DynamicType = (), Scope: 'static>>(&self, scope: Scope) -> Informer<T> {
-        self.get_as(ResourceType::of::<T>(), scope)
+        self.get_as(ResourceType::of::<T>(), if T::metadata_api() { scope.metadata_only() } else { scope })
+    }
+
+    /// Follows one object, such as a ConfigMap of settings. A cluster-scoped resource ignores the namespace.
+    ///
+    /// It asks for that name alone, so RBAC can allow just that one with `resourceNames`.
+    pub fn latest<T: kube::Resource<DynamicType = (), Scope: 'static>>(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Latest<T> {
+        let scope = Scope { fields: FieldSelector::name(name), ..Scope::namespaces([namespace]) };
+        Latest::new(self.get(scope), namespace, name)
     }
 
     /// The informer for a resource, with objects that decode to any serde type: a `DynamicObject`, or a slim view.
     pub fn get_as<T>(&self, resource: ResourceType, mut scope: Scope) -> Informer<T> {
         if !resource.is_namespaced() {
-            scope.namespaces = None;
+            scope.namespaces = Namespaces::All;
         }
+        let labelled = if let Namespaces::Labelled(labels) = &scope.namespaces {
+            let scope = Scope { labels: labels.clone(), ..Scope::all_namespaces().metadata_only() };
+            Some(self.get::<Namespace>(scope).cast())
+        } else {
+            None
+        };
         let mut registry = self.0.registry.lock();
         let identity = (resource, scope);
         let watch = registry.watches.get(&identity).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let watch = Arc::new(self.0.watch(identity.clone()));
+            let watch = Arc::new(Watch::new(&self.0, identity.clone(), labelled));
             registry.watches.retain(|_, watch| watch.strong_count() > 0);
             registry.watches.insert(identity, Arc::downgrade(&watch));
             watch
@@ -82,42 +114,51 @@ impl Informers {
         registry.watches.values().filter_map(Weak::upgrade).for_each(|watch| watch.start());
     }
 
+    /// Starts the factory, and [waits](Informer::wait_for_sync) for every informer that it has now.
+    pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), SyncError> {
+        self.start();
+        let informers: Vec<_> = self.watches().into_iter().map(Informer::<()>::new).collect();
+        try_join_all(informers.iter().map(|informer| informer.wait_for_sync(timeout))).await.map(drop)
+    }
+
     /// Ends every watch for good. Subscriptions end after the events that they already have.
     pub fn stop(&self) {
         self.0.stop.cancel();
-        let watches: Vec<_> = self.0.registry.lock().watches.values().filter_map(Weak::upgrade).collect();
-        watches.iter().for_each(|watch| watch.shared.update_health(Health::stop));
+        self.watches().iter().for_each(|watch| watch.shared.update_health(Health::stop));
     }
-}
 
-impl Factory {
-    fn watch(&self, (resource, scope): (ResourceType, Scope)) -> Watch {
-        let shared = Arc::new(Shared::new(Origin::new(resource, &self.decoded), scope));
-        if self.stop.is_cancelled() {
-            shared.update_health(Health::stop);
-        }
-        Watch { shared, source: self.source.clone(), started: Once::new(), stop: self.stop.child_token().drop_guard() }
+    fn watches(&self) -> Vec<Arc<Watch>> {
+        self.0.registry.lock().watches.values().filter_map(Weak::upgrade).collect()
     }
 }
 
 impl Watch {
+    fn new(factory: &Arc<Factory>, (resource, scope): (ResourceType, Scope), labelled: Option<Informer<()>>) -> Self {
+        let shared = Arc::new(Shared::new(Origin::new(resource, scope.metadata_only, &factory.decoded), scope));
+        if factory.stop.is_cancelled() {
+            shared.update_health(Health::stop);
+        }
+        let stop = factory.stop.child_token().drop_guard();
+        Self { shared, factory: factory.clone(), labelled, started: Once::new(), stop }
+    }
+
+    pub(super) fn default_resync(&self) -> Resync {
+        self.factory.resync.lock().clone()
+    }
+
     pub(super) fn start(&self) {
         self.started.call_once(|| {
-            for part in parts(&self.shared.scope) {
-                let Shared { origin, scope, .. } = &*self.shared;
-                let feed = Feed::new(self.shared.clone(), part.clone());
-                let reflector = Reflector::new(self.source.clone(), origin.resource.clone(), part, scope, feed);
-                let (stop, ending) = (self.stop.token().clone(), StopOnDrop(self.shared.clone()));
-                tokio::spawn(async move {
-                    let _ending = ending;
-                    stop.run_until_cancelled(reflector.run()).await;
-                });
-            }
+            let reflectors = supervisor::run(self.shared.clone(), self.factory.source.clone(), self.labelled.clone());
+            let (stop, ending) = (self.stop.token().clone(), StopOnDrop(self.shared.clone()));
+            tokio::spawn(async move {
+                let _ending = ending;
+                stop.run_until_cancelled(reflectors).await;
+            });
         });
     }
 }
 
-/// However a reflector's task ends, by a source's panic or with its runtime, the informer must not look live.
+/// However its task ends, by a source's panic or with its runtime, the informer must not look live.
 struct StopOnDrop(Arc<Shared>);
 
 impl Drop for StopOnDrop {

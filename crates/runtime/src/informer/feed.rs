@@ -1,18 +1,17 @@
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use kube_lookout_wire::Metadata;
 
 use super::Failure;
 use super::shared::Shared;
 use super::state::Part;
-use crate::cache::{Change, Entry, EntryMaker};
+use crate::cache::{Change, Entry};
 use crate::reflector::{Received, Sink};
 
 /// Carries what one reflector learns into an informer. Packing happens here, outside the store's lock.
 pub(super) struct Feed {
     shared: Arc<Shared>,
     part: Part,
-    maker: Arc<Mutex<EntryMaker>>,
     listed: Vec<Arc<Entry>>,
     unflushed: Vec<Write>,
     /// Empty between flushes; kept for its capacity.
@@ -26,9 +25,7 @@ enum Write {
 
 impl Feed {
     pub(super) fn new(shared: Arc<Shared>, part: Part) -> Self {
-        let maker = Arc::new(Mutex::new(EntryMaker::new(shared.origin.clone())));
-        shared.trimmer.lock().follow(&maker);
-        Self { shared, part, maker, listed: Vec::new(), unflushed: Vec::new(), changes: Vec::new() }
+        Self { shared, part, listed: Vec::new(), unflushed: Vec::new(), changes: Vec::new() }
     }
 }
 
@@ -36,9 +33,8 @@ impl Sink for Feed {
     fn listed(&mut self, item: &Received<'_>) {
         // A relist keeps each unchanged entry, so there is never a second copy of the cache.
         let cached = self.shared.store.read().get(&item.metadata.namespace, &item.metadata.name).cloned();
-        self.listed.push(
-            cached.filter(|entry| entry.is_state(&item.metadata)).unwrap_or_else(|| self.maker.lock().make(item)),
-        );
+        let unchanged = cached.filter(|entry| entry.is_state(&item.metadata) && entry.has_content(item.object));
+        self.listed.push(unchanged.unwrap_or_else(|| self.shared.maker.lock().make(item)));
     }
 
     fn commit_list(&mut self) {
@@ -51,12 +47,20 @@ impl Sink for Feed {
         self.listed = Vec::new();
     }
 
+    fn clear(&mut self) {
+        self.shared.write(&mut Vec::new(), |store, changes| store.replace(self.part.as_deref(), Vec::new(), changes));
+    }
+
+    fn has_state(&self, metadata: &Metadata<'_>) -> Option<bool> {
+        self.shared.store.read().get(&metadata.namespace, &metadata.name).map(|entry| entry.is_state(metadata))
+    }
+
     fn changed(&mut self, item: &Received<'_>) {
-        self.unflushed.push(Write::Put(self.maker.lock().make(item)));
+        self.unflushed.push(Write::Put(self.shared.maker.lock().make(item)));
     }
 
     fn deleted(&mut self, item: &Received<'_>) {
-        self.unflushed.push(Write::Delete(self.maker.lock().make(item)));
+        self.unflushed.push(Write::Delete(self.shared.maker.lock().make(item)));
     }
 
     fn flush(&mut self) {

@@ -8,8 +8,10 @@ use serde::de::DeserializeOwned;
 
 use super::factory::Watch;
 use super::shared::Shared;
-use super::{Failure, Index, State, Subscription};
-use crate::cache::{CustomIndex, Store};
+use super::{Failure, Index, SelectorIndex, State, Subscription};
+use crate::cache::{CustomIndex, Selectors, Store};
+use crate::scope::Namespaces;
+use crate::selector::{LabelSelector, SelectorError};
 use crate::{Object, Query, ResourceType};
 
 /// A handle to a shared cache of one resource, whose objects decode to `T`. Cheap to clone.
@@ -24,7 +26,7 @@ pub struct Informer<T> {
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum ReadError {
-    /// The first list has not arrived.
+    /// The first list has not arrived, or not that of a namespace which has just been added.
     #[error("the cache of {0} has not synced yet")]
     NotSynced(ResourceType),
     /// The informer does not watch that namespace.
@@ -67,7 +69,7 @@ impl<T> Informer<T> {
         self.shared().state.borrow().clone()
     }
 
-    /// Waits until the cache holds its first whole list, starting the informer if need be.
+    /// Waits until the cache holds a whole list of each of its namespaces, starting the informer if need be.
     ///
     /// It fails at once if the server [refuses](Failure::is_refusal). Either way, the informer keeps trying.
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), SyncError> {
@@ -81,14 +83,19 @@ impl<T> Informer<T> {
     ) -> Result<(), SyncError> {
         self.start();
         let shared = self.shared();
-        let is_settled = |state: &State| {
-            shared.is_synced() || matches!(state, State::Stopped) || state.failure().is_some_and(is_final)
-        };
         let mut states = shared.state.subscribe();
-        let settled = async { states.wait_for(is_settled).await.ok().as_deref().cloned() };
-        let state = tokio::time::timeout(timeout, settled).await.ok().flatten().unwrap_or_else(|| self.state());
+        let settled = async {
+            loop {
+                let state = states.borrow_and_update().clone();
+                let is_settled = matches!(state, State::Stopped) || state.failure().is_some_and(is_final);
+                if is_settled || shared.is_complete() || states.changed().await.is_err() {
+                    return state;
+                }
+            }
+        };
+        let state = tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.state());
         match (&state, state.failure()) {
-            _ if shared.is_synced() => Ok(()),
+            _ if shared.is_complete() => Ok(()),
             (_, Some(failure)) => Err(SyncError::Failed(failure.clone())),
             (State::Stopped, _) => Err(SyncError::Stopped(self.resource().clone())),
             _ => Err(SyncError::TimedOut(self.resource().clone(), timeout)),
@@ -97,16 +104,18 @@ impl<T> Informer<T> {
 
     /// Finds an object among those that the scope's selectors match. A cluster-scoped resource ignores the namespace.
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Object<T>>, ReadError> {
-        let namespace = self.covered(namespace)?.unwrap_or_default();
-        Ok(self.store()?.get(namespace, name).cloned().map(Object::new))
+        let store = self.store()?;
+        let namespace = self.covered(&store, namespace)?.unwrap_or_default();
+        Ok(store.get(namespace, name).cloned().map(Object::new))
     }
 
     /// Finds objects by namespace and labels, in no particular order. A cluster-scoped resource ignores the namespace.
     ///
     /// This decodes nothing, so it includes any object that does not fit `T`.
     pub fn list(&self, query: &Query) -> Result<Vec<Object<T>>, ReadError> {
-        let namespace = query.namespace.as_deref().map_or(Ok(None), |namespace| self.covered(namespace))?;
-        Ok(self.store()?.select(namespace, &query.labels).into_iter().map(Object::new).collect())
+        let store = self.store()?;
+        let namespace = query.namespace.as_deref().map_or(Ok(None), |namespace| self.covered(&store, namespace))?;
+        Ok(store.select(namespace, &query.labels).into_iter().map(Object::new).collect())
     }
 
     /// Adds an index, which lasts until its handle is dropped. `keys` gets a view of each object, and gives the keys to
@@ -137,13 +146,33 @@ impl<T> Informer<T> {
         V: DeserializeOwned,
         I: IntoIterator<Item: Hash + Eq + Send + Sync + 'static>,
     {
-        let id = self.shared().store.write().add_index(CustomIndex::new(keys));
-        Index::new(self.clone(), id)
+        Index::new(self.cast(), CustomIndex::new(keys))
+    }
+
+    /// Adds the reverse of a label query: which Services or budgets select a pod. `selector` gets a view of each object,
+    /// and gives its selector, or `None` if it selects nothing. It runs under the same rules as an [index](Self::index).
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::{Pod, Service};
+    /// # use kube_lookout::{Informer, Object, selector::LabelSelector};
+    /// # fn example(services: Informer<Service>, pod: Object<Pod>) -> anyhow::Result<()> {
+    /// let selectors = services.selector_index(|service: Service| {
+    ///     let labels = service.spec.and_then(|spec| spec.selector);
+    ///     labels.as_ref().map(LabelSelector::try_from).transpose()
+    /// });
+    /// println!("{} services", selectors.selecting(&pod)?.len());
+    /// # Ok(()) }
+    /// ```
+    pub fn selector_index<V: DeserializeOwned>(
+        &self,
+        selector: impl Fn(V) -> Result<Option<LabelSelector>, SelectorError> + Send + Sync + 'static,
+    ) -> SelectorIndex<T> {
+        SelectorIndex::new(self.cast(), Selectors::new(selector))
     }
 
     /// Follows the cache from its present state on.
     pub fn subscribe(&self) -> Subscription<T> {
-        Subscription::new(self.clone())
+        Subscription::new(self.clone(), self.watch.default_resync())
     }
 
     /// The same cache, with objects that decode to another type.
@@ -165,14 +194,14 @@ impl<T> Informer<T> {
     }
 
     /// Gives the namespace to look in, or `None` if the resource has none.
-    fn covered<'a>(&self, namespace: &'a str) -> Result<Option<&'a str>, ReadError> {
-        let watched = self.shared().scope.namespaces.as_ref();
-        if !self.resource().is_namespaced() {
-            Ok(None)
-        } else if !namespace.is_empty() && watched.is_none_or(|watched| watched.contains(namespace)) {
-            Ok(Some(namespace))
-        } else {
-            Err(ReadError::OutOfScope { resource: self.resource().clone(), namespace: namespace.into() })
+    pub(super) fn covered<'a>(&self, store: &Store, namespace: &'a str) -> Result<Option<&'a str>, ReadError> {
+        let resource = self.resource();
+        match &self.shared().scope.namespaces {
+            _ if !resource.is_namespaced() => Ok(None),
+            Namespaces::All if !namespace.is_empty() => Ok(Some(namespace)),
+            _ if store.has_listed(namespace) => Ok(Some(namespace)),
+            Namespaces::Changing(set) if set.names().contains(namespace) => Err(ReadError::NotSynced(resource.clone())),
+            _ => Err(ReadError::OutOfScope { resource: resource.clone(), namespace: namespace.into() }),
         }
     }
 }

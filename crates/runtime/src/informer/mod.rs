@@ -1,19 +1,31 @@
 //! One watch for each resource and scope, shared by any number of readers, indexes and subscribers.
 
 mod backlog;
+mod event;
 mod factory;
 mod feed;
 mod handle;
+mod handlers;
 mod index;
+mod latest;
+mod resync;
 mod shared;
 mod state;
 mod subscription;
+mod supervisor;
 mod trim;
+mod wait;
 
+pub use backlog::Lag;
+pub use event::Event;
 pub use factory::Informers;
 pub use handle::{Informer, ReadError, SyncError};
-pub use index::{Index, LookupError};
+pub use handlers::{Handlers, Registration};
+pub use index::{Index, LookupError, SelectorIndex};
+pub use latest::Latest;
+pub use resync::Resync;
 pub use state::State;
-pub use subscription::{Event, Subscription};
+pub use subscription::Subscription;
+pub use wait::WaitError;
 
 pub use crate::reflector::Failure;

@@ -5,19 +5,23 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::State;
 use super::backlog::{Backlog, Notice};
-use super::state::{Health, Part};
+use super::state::Health;
 use super::trim::Trimmer;
 use crate::Scope;
-use crate::cache::{Change, Origin, Store};
+use crate::cache::{Change, EntryMaker, Origin, Store};
+use crate::scope::Namespaces;
 
 pub(super) struct Shared {
     pub(super) origin: Arc<Origin>,
     pub(super) scope: Scope,
     pub(super) store: RwLock<Store>,
     pub(super) state: watch::Sender<State>,
+    /// One for all the namespaces, so that they share a dictionary.
+    pub(super) maker: Mutex<EntryMaker>,
     pub(super) trimmer: Mutex<Trimmer>,
     /// A copy of `Health::is_synced` that readers can check without a lock.
     synced: AtomicBool,
@@ -33,9 +37,10 @@ struct Audience {
 
 impl Shared {
     pub(super) fn new(origin: Origin, scope: Scope) -> Self {
-        let health = Health::new(parts(&scope));
+        let (origin, health) = (Arc::new(origin), Health::default());
         Self {
-            origin: Arc::new(origin),
+            maker: Mutex::new(EntryMaker::new(origin.clone())),
+            origin,
             scope,
             store: RwLock::default(),
             state: watch::Sender::new(health.state()),
@@ -49,6 +54,12 @@ impl Shared {
         self.synced.load(Ordering::Acquire)
     }
 
+    /// Whether every namespace that is wanted now has been listed, including any added since the first sync.
+    pub(super) fn is_complete(&self) -> bool {
+        let wanted = if let Namespaces::Changing(set) = &self.scope.namespaces { Some(set.names()) } else { None };
+        self.audience.lock().health.is_complete(wanted.as_ref())
+    }
+
     /// Changes the store in one step, then tells the subscribers.
     pub(super) fn write(self: &Arc<Self>, changes: &mut Vec<Change>, edit: impl FnOnce(&mut Store, &mut Vec<Change>)) {
         let mut audience = self.audience.lock();
@@ -59,7 +70,8 @@ impl Shared {
         drop(store);
         let removed = changes.iter().filter(|change| matches!(change, Change::Deleted { .. })).count();
         self.trimmer.lock().count(removed, remaining, self);
-        audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects));
+        let now = Instant::now();
+        audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects, now));
         changes.clear();
     }
 
@@ -79,7 +91,7 @@ impl Shared {
             _ => Vec::new(),
         };
         audience.tell(|backlog| {
-            backlog.extend(notices.iter().cloned(), objects);
+            backlog.extend(notices.iter().cloned(), objects, Instant::now());
             backlog.close_if(matches!(state, State::Stopped));
         });
         self.state.send_replace(state);
@@ -90,15 +102,23 @@ impl Shared {
     pub(super) fn subscribe(&self) -> Arc<Mutex<Backlog>> {
         let mut audience = self.audience.lock();
         let (store, state) = (self.store.read(), audience.health.state());
-        let mut backlog = Backlog::default();
-        backlog.extend(store.entries().map(|entry| Notice::Change(Change::Added(entry.clone()))), store.len());
-        backlog.extend(self.status_notices(&state, store.len()), store.len());
+        let (mut backlog, replay) = (Backlog::default(), store.entries().cloned().map(Change::Added));
+        let notices = replay.map(Notice::Change).chain(self.status_notices(&state, store.len()));
+        backlog.extend(notices, store.len(), Instant::now());
         backlog.close_if(matches!(state, State::Stopped));
 
         let backlog = Arc::new(Mutex::new(backlog));
         audience.subscribers.retain(|subscriber| subscriber.strong_count() > 0);
         audience.subscribers.push(Arc::downgrade(&backlog));
         backlog
+    }
+
+    /// Tells one subscriber of every object again, as an update to the same state.
+    pub(super) fn resync(&self, backlog: &Mutex<Backlog>) {
+        let _in_order = self.audience.lock();
+        let store = self.store.read();
+        let again = store.entries().map(|entry| Change::Updated { old: entry.clone(), new: entry.clone() });
+        backlog.lock().extend(again.map(Notice::Change), store.len(), Instant::now());
     }
 
     /// What a subscriber that knows nothing of the state must be told.
@@ -112,8 +132,4 @@ impl Audience {
     fn tell(&mut self, tell: impl Fn(&mut Backlog)) {
         self.subscribers.retain(|subscriber| subscriber.upgrade().map(|backlog| tell(&mut backlog.lock())).is_some());
     }
-}
-
-pub(super) fn parts(scope: &Scope) -> Vec<Part> {
-    scope.namespaces.as_ref().map_or(vec![None], |names| names.iter().cloned().map(Some).collect())
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::Failure;
@@ -25,8 +25,8 @@ pub enum State {
     Forbidden(Failure),
     /// The server does not serve the resource. The informer keeps trying.
     ///
-    /// Reads give the last known state: a gateway, or a version that is no longer served, answers just as a deleted CRD
-    /// does. The objects of a CRD are deleted before it, so a working watch sees them go.
+    /// The cache is emptied once discovery confirms that the resource is gone. Until then, reads give the last known
+    /// state: a gateway, or a version that is no longer served, answers just as a deleted CRD does.
     Absent(Failure),
     /// The factory was stopped. Reads give the last known state.
     Stopped,
@@ -47,25 +47,46 @@ impl State {
 pub(super) type Part = Option<String>;
 
 /// The health of each reflector of an informer, from which its one state follows.
+#[derive(Default)]
 pub(super) struct Health {
-    unlisted: Vec<Part>,
+    /// `None` until it is known which they are.
+    parts: Option<BTreeSet<Part>>,
+    unlisted: BTreeSet<Part>,
+    has_synced: bool,
+    /// Where the parts are namespaces, `None` stands for the choosing of them.
     failing: BTreeMap<Part, (Instant, Failure)>,
     stopped: bool,
 }
 
 impl Health {
-    pub(super) fn new(parts: Vec<Part>) -> Self {
-        Self { unlisted: parts, failing: BTreeMap::new(), stopped: false }
-    }
-
     /// Never goes back to false.
     pub(super) fn is_synced(&self) -> bool {
-        self.unlisted.is_empty()
+        self.has_synced
+    }
+
+    /// Whether every part has been listed, and they are these namespaces if any are given.
+    pub(super) fn is_complete(&self, namespaces: Option<&BTreeSet<String>>) -> bool {
+        let are_wanted = |parts: &BTreeSet<Part>| namespaces.is_none_or(|wanted| parts.iter().flatten().eq(wanted));
+        self.unlisted.is_empty() && self.parts.as_ref().is_some_and(are_wanted)
+    }
+
+    /// Sets the parts, if they are known, and what keeps them from being known for sure.
+    pub(super) fn want(&mut self, parts: Option<BTreeSet<Part>>, failure: Option<&Failure>) {
+        if let Some(parts) = parts {
+            let before = self.parts.take().unwrap_or_default();
+            self.unlisted.retain(|part| parts.contains(part));
+            self.unlisted.extend(parts.difference(&before).cloned());
+            self.failing.retain(|part, _| parts.contains(part) || part.is_none() && failure.is_some());
+            self.parts = Some(parts);
+        }
+        failure.inspect(|failure| _ = self.failed(failure));
+        self.has_synced |= self.is_complete(None);
     }
 
     /// Gives whether the part was failing.
     pub(super) fn live(&mut self, part: &Part) -> bool {
-        self.unlisted.retain(|unlisted| unlisted != part);
+        self.unlisted.remove(part);
+        self.has_synced |= self.is_complete(None);
         self.failing.remove(part).is_some()
     }
 

@@ -9,7 +9,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::shared::Shared;
-use crate::cache::EntryMaker;
 
 const FEWEST_OBJECTS: usize = 1024;
 /// Time for subscribers to let go of the objects. It also keeps trims this far apart.
@@ -24,14 +23,9 @@ static DUE: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
 pub(super) struct Trimmer {
     removed: usize,
     most_objects: usize,
-    makers: Vec<Weak<Mutex<EntryMaker>>>,
 }
 
 impl Trimmer {
-    pub(super) fn follow(&mut self, maker: &Arc<Mutex<EntryMaker>>) {
-        self.makers.push(Arc::downgrade(maker));
-    }
-
     /// Asks for a trim once a quarter as many objects have gone as remain.
     pub(super) fn count(&mut self, removed: usize, remaining: usize, informer: &Arc<Shared>) {
         (self.removed, self.most_objects) = (self.removed + removed, self.most_objects.max(remaining));
@@ -54,21 +48,21 @@ fn trim_later() {
 
 fn tidy(informer: &Shared) {
     let (remaining, mut trimmer) = (informer.store.read().len(), informer.trimmer.lock());
-    let makers: Vec<_> = trimmer.makers.iter().filter_map(Weak::upgrade).collect();
     let is_sparse = remaining * SPARSE < trimmer.most_objects;
     if is_sparse {
         trimmer.most_objects = remaining;
     }
     drop(trimmer);
 
-    if let Some(maker) = makers.first().filter(|_| is_sparse) {
+    let maker = &informer.maker;
+    if is_sparse {
         let survivors: Vec<_> = informer.store.read().entries().cloned().collect();
         maker.lock().forget();
         let copies: Vec<_> = survivors.iter().filter_map(|entry| maker.lock().copy(entry)).collect();
         informer.store.write().relocate(copies);
     }
-    // Each of their weak references keeps an allocation alive.
-    makers.iter().for_each(|maker| maker.lock().sweep());
+    // Each of its weak references keeps an allocation alive.
+    maker.lock().sweep();
 }
 
 #[allow(unsafe_code, reason = "without it, deleting 99% of a cache returns almost none of its memory")]

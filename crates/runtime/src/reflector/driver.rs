@@ -1,25 +1,31 @@
 //! Makes the requests that the plan asks for, and feeds their objects to the sink.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube_lookout_wire::{EventType, Frame, Kind, ListDecoder, ManagedFields, RawObject, WatchDecoder};
-use serde::Deserialize;
+use kube_lookout_wire::{EventType, Frame, Kind, ListDecoder, ListEnd, RawObject, WatchDecoder};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::plan::{Plan, SHORTEST_WATCH};
-use super::{Failure, Received, Sink};
-use crate::source::{Encoding, Request, Response, Source, SourceError, Verb};
+use super::intake::Intake;
+use super::plan::{Plan, SHORTEST_WATCH, Task};
+use super::{Failure, Sink, history};
+use crate::selector::LabelSelector;
+use crate::source::{Request, Response, Source, SourceError, Verb};
 use crate::{ResourceType, Scope};
 
-/// For headers, and for each next piece of a list. The server gives up on a list after a minute itself.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(70);
+/// For the headers of a list. The server gives up on one after a minute itself.
+const LIST_DEADLINE: Duration = Duration::from_secs(70);
+/// For any other headers, and for each next piece of a list.
+const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
+/// With no watch open, a cache is stale once it has waited this long for an answer.
+const SLOW_ANSWER: Duration = Duration::from_secs(5);
 /// For each next object of a streaming list. Some servers never send the bookmark that ends it.
 const STREAM_DEADLINE: Duration = Duration::from_secs(15);
+/// Nor may a trickle of new objects keep such a list going. This is about 30 KB/s.
+const TIME_EARNED_BY_A_BYTE: Duration = Duration::from_micros(32);
 /// How long after its time-out the server may take to end a watch.
-const WATCH_GRACE: Duration = Duration::from_secs(30);
+const WATCH_GRACE: Duration = Duration::from_secs(10);
 
 type Result<T> = std::result::Result<T, SourceError>;
 
@@ -27,9 +33,11 @@ pub(crate) struct Reflector<S> {
     source: Arc<dyn Source>,
     /// Each request is this one with another verb and encoding.
     request: Request,
-    kind: Kind,
+    intake: Intake,
     plan: Plan,
     sink: S,
+    /// Whether the sink holds a list.
+    is_filled: bool,
 }
 
 /// How far an open watch has come.
@@ -49,57 +57,88 @@ impl<S: Sink> Reflector<S> {
         scope: &Scope,
         sink: S,
     ) -> Self {
-        let kind = resource.wire_kind();
-        let mut plan = Plan::new(kind.best_encoding(), fastrand::Rng::new(), Instant::now());
-        let (verb, encoding) = plan.begin(Instant::now());
-        let (labels, fields) = (scope.labels.clone(), scope.fields.clone());
-        Self { source, request: Request { resource, namespace, labels, fields, encoding, verb }, kind, plan, sink }
+        let Scope { labels, fields, metadata_only, transform, .. } = scope;
+        let intake = Intake::new(resource.wire_kind(*metadata_only), transform.clone());
+        let request = Request {
+            resource,
+            namespace,
+            labels: labels.clone(),
+            fields: fields.clone(),
+            metadata_only: *metadata_only,
+            encoding: intake.kind.best_encoding(),
+            verb: Verb::List { limit: Some(1), continue_token: None },
+        };
+        let plan = Plan::new(request.encoding, fastrand::Rng::new(), Instant::now());
+        Self { source, request, intake, plan, sink, is_filled: false }
     }
 
     pub(crate) async fn run(mut self) {
         loop {
-            (self.request.verb, self.request.encoding) = self.plan.begin(Instant::now());
-            let outcome = match self.request.verb {
-                Verb::List { limit, .. } => match self.list(limit).await {
-                    Ok(()) => continue,
-                    failed => failed,
-                },
-                Verb::StreamList { timeout } => self.watch(Phase::Listing, timeout).await,
-                Verb::Watch { timeout, .. } => self.watch(Phase::Unproven, timeout).await,
+            let task;
+            (task, self.request.encoding) = self.plan.begin(Instant::now());
+            let outcome = match task.clone() {
+                Task::StreamList { timeout } => self.watch(Verb::StreamList { timeout }, Phase::Listing, timeout).await,
+                Task::List { limit } => self.list(limit).await,
+                Task::Check { version } => self.check(&version).await,
+                Task::Watch { after, timeout } => {
+                    self.watch(Verb::Watch { after, timeout }, Phase::Unproven, timeout).await
+                }
             };
-            let Request { resource, namespace, verb, .. } = self.request.clone();
-            tracing::debug!(%resource, ?verb, ?outcome, "request ended");
+            tracing::debug!(resource = %self.request.resource, ?task, ?outcome, "request ended");
+            if outcome.is_ok() && matches!(task, Task::List { .. } | Task::Check { .. }) {
+                continue;
+            }
             self.sink.flush();
             self.sink.discard_list();
             let verdict = self.plan.ended(outcome.err(), Instant::now());
             if let Some((verb, cause)) = verdict.failure {
-                self.sink.failed(Failure { verb, resource, namespace, cause });
+                let is_absent = matches!(task, Task::List { .. }) && cause.code() == Some(404);
+                self.report(verb, cause);
+                if is_absent {
+                    self.empty_if_uninstalled().await;
+                }
             }
             sleep(verdict.delay).await;
         }
     }
 
-    async fn open(&mut self) -> Result<Response> {
-        let opened = answer(self.source.open(self.request.clone())).await.flatten();
-        opened.inspect_err(|_| self.plan.never_opened(Instant::now()))
+    fn report(&mut self, verb: &'static str, cause: SourceError) {
+        let Request { resource, namespace, .. } = self.request.clone();
+        self.sink.failed(Failure { verb, resource, namespace, cause });
+    }
+
+    async fn empty_if_uninstalled(&mut self) {
+        if self.is_filled
+            && timeout(ANSWER_DEADLINE, self.source.is_uninstalled(&self.request.resource)).await == Ok(true)
+        {
+            self.sink.clear();
+            self.is_filled = false;
+        }
+    }
+
+    /// Waits for an answer that should be quick, and meanwhile tells the sink if it is not.
+    async fn promptly<T>(&mut self, verb: &'static str, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut answer = std::pin::pin!(within(ANSWER_DEADLINE, answer));
+        match timeout(SLOW_ANSWER, &mut answer).await {
+            Ok(answered) => return answered?,
+            Err(_) if self.is_filled => self.report(verb, SourceError::Timeout(SLOW_ANSWER)),
+            Err(_) => {}
+        }
+        answer.await?
     }
 
     async fn list(&mut self, limit: Option<u32>) -> Result<()> {
+        let (kind, mut continue_token) = (self.intake.kind.clone(), None);
         loop {
-            let mut response = self.open().await?;
-            let mut decoder = ListDecoder::new(&self.kind, response.encoding);
-            while let Some(chunk) = answer(response.body.next()).await? {
-                decoder.push(&chunk?);
-                while let Some(item) = decoder.next_item()? {
-                    self.sink.listed(&receive(&self.kind, item)?);
-                }
-            }
-            let end = decoder.finish()?;
+            let request =
+                Request { verb: Verb::List { limit, continue_token: continue_token.clone() }, ..self.request.clone() };
+            let response = within(LIST_DEADLINE, self.source.open(request)).await??;
+            let end = read_page(response, &kind, |item| self.intake.receive(item).map(|item| self.sink.listed(&item)))
+                .await?;
             if end.continue_token.is_empty() {
                 return self.commit_list(&end.resource_version);
             }
-            let next = Verb::List { limit, continue_token: Some(end.continue_token) };
-            if std::mem::replace(&mut self.request.verb, next) == self.request.verb {
+            if continue_token.replace(end.continue_token) == continue_token {
                 return Err(SourceError::Protocol("the server sent the same continue token again".into()));
             }
         }
@@ -107,22 +146,55 @@ impl<S: Sink> Reflector<S> {
 
     fn commit_list(&mut self, version: &str) -> Result<()> {
         self.sink.commit_list();
+        self.is_filled = true;
         self.plan.listed(watchable(version)?, Instant::now());
         Ok(())
     }
 
-    async fn watch(&mut self, mut phase: Phase, server_timeout: Duration) -> Result<()> {
-        let mut response = self.open().await?;
-        let mut decoder = WatchDecoder::new(&self.kind, response.encoding);
-        let opened = Instant::now();
+    /// Lists the metadata of one object. With selectors, an older server would read the whole collection to find it.
+    async fn check(&mut self, version: &str) -> Result<()> {
+        let scoped = Request { metadata_only: true, ..self.request.clone() };
+        let unscoped =
+            Request { labels: LabelSelector::default(), fields: scoped.fields.name_terms(), ..scoped.clone() };
+        let is_unscoped = unscoped.labels == scoped.labels && unscoped.fields == scoped.fields;
+        match self.check_with(unscoped, version, is_unscoped).await {
+            // An authorizer may insist on the selectors, as the one for nodes does.
+            Err(error) if error.code() == Some(403) && !is_unscoped => self.check_with(scoped, version, true).await,
+            outcome => outcome,
+        }?;
+        self.plan.checked(Instant::now());
+        Ok(())
+    }
+
+    async fn check_with(&mut self, request: Request, version: &str, is_in_scope: bool) -> Result<()> {
+        let (source, kind) = (self.source.clone(), request.resource.wire_kind(true));
+        let response = self.promptly("list", source.open(request)).await?;
+        let check = |item: RawObject<'_>| history::check_object(&kind.scan(item)?, version, is_in_scope, &self.sink);
+        history::check_version(&read_page(response, &kind, check).await?.resource_version, version)
+    }
+
+    async fn watch(&mut self, verb: Verb, mut phase: Phase, server_timeout: Duration) -> Result<()> {
+        let (source, request) = (self.source.clone(), Request { verb, ..self.request.clone() });
+        let opened = self.promptly("watch", source.open(request)).await;
+        self.plan.answered(opened.as_ref().is_ok_and(|response| response.is_pinged), Instant::now());
+        let (mut response, opened) = (opened?, Instant::now());
+        let mut decoder = WatchDecoder::new(&self.intake.kind, response.encoding);
+        let mut last_progress = opened;
         loop {
             let (since, patience) = match phase {
-                Phase::Listing => (Instant::now(), STREAM_DEADLINE),
+                Phase::Listing => (last_progress, STREAM_DEADLINE),
                 Phase::Unproven => (opened, SHORTEST_WATCH),
                 Phase::Live => (opened, server_timeout + WATCH_GRACE),
             };
             match timeout_at(since + patience, response.body.next()).await {
-                Ok(Some(chunk)) => decoder.push(&chunk?),
+                Ok(Some(chunk)) => {
+                    let chunk = chunk?;
+                    if phase == Phase::Listing {
+                        let earned = TIME_EARNED_BY_A_BYTE * chunk.len().try_into().unwrap_or(u32::MAX);
+                        last_progress = Instant::now().min(last_progress + earned);
+                    }
+                    decoder.push(&chunk);
+                }
                 Ok(None) => return decoder.finish().map_err(|cut| SourceError::Connection(cut.to_string())),
                 Err(_) if phase == Phase::Unproven => self.prove(&mut phase),
                 Err(_) => return Err(SourceError::Timeout(patience)),
@@ -137,10 +209,10 @@ impl<S: Sink> Reflector<S> {
     fn handle(&mut self, Frame { event_type, object }: Frame<'_>, phase: &mut Phase) -> Result<()> {
         match (event_type, *phase) {
             (EventType::Error, _) => return Err(SourceError::from_status_object(object)),
-            (EventType::Added, Phase::Listing) => self.sink.listed(&receive(&self.kind, object)?),
+            (EventType::Added, Phase::Listing) => self.sink.listed(&self.intake.receive(object)?),
             (EventType::Bookmark, Phase::Listing) => {
-                let bookmark = Bookmark::read(&self.kind, object)?;
-                if bookmark.annotations.get("k8s.io/initial-events-end").is_some_and(|value| value == "true") {
+                let bookmark = self.intake.bookmark(object)?;
+                if bookmark.ends_list() {
                     self.commit_list(&bookmark.resource_version)?;
                     *phase = Phase::Live;
                 }
@@ -148,11 +220,9 @@ impl<S: Sink> Reflector<S> {
             (_, Phase::Listing) => {
                 return Err(SourceError::Protocol("a change came before the end of the list".into()));
             }
-            (EventType::Bookmark, _) => {
-                self.plan.advanced(watchable(&Bookmark::read(&self.kind, object)?.resource_version)?)
-            }
+            (EventType::Bookmark, _) => self.plan.advanced(watchable(&self.intake.bookmark(object)?.resource_version)?),
             (EventType::Added | EventType::Modified | EventType::Deleted, _) => {
-                let item = receive(&self.kind, object)?;
+                let item = self.intake.receive(object)?;
                 self.plan.advanced(watchable(&item.metadata.resource_version)?);
                 if event_type == EventType::Deleted { self.sink.deleted(&item) } else { self.sink.changed(&item) }
             }
@@ -169,20 +239,23 @@ impl<S: Sink> Reflector<S> {
     }
 }
 
-async fn answer<T>(future: impl Future<Output = T>) -> Result<T> {
-    timeout(ANSWER_DEADLINE, future).await.map_err(|_| SourceError::Timeout(ANSWER_DEADLINE))
+async fn read_page(
+    mut response: Response,
+    kind: &Kind,
+    mut take: impl FnMut(RawObject<'_>) -> Result<()>,
+) -> Result<ListEnd> {
+    let mut decoder = ListDecoder::new(kind, response.encoding);
+    while let Some(chunk) = within(ANSWER_DEADLINE, response.body.next()).await? {
+        decoder.push(&chunk?);
+        while let Some(item) = decoder.next_item()? {
+            take(item)?;
+        }
+    }
+    Ok(decoder.finish()?)
 }
 
-fn receive<'a>(kind: &Kind, object: RawObject<'a>) -> Result<Received<'a>> {
-    let metadata = kind.scan(object).inspect_err(|error| {
-        if object.encoding == Encoding::Protobuf && error.needs_json() {
-            tracing::info!(%kind, %error, "switching to JSON, so that no field is lost");
-        }
-    })?;
-    if metadata.name.is_empty() {
-        return Err(SourceError::Protocol("the server sent an object with no name".into()));
-    }
-    Ok(Received { object, metadata })
+async fn within<T>(deadline: Duration, future: impl Future<Output = T>) -> Result<T> {
+    timeout(deadline, future).await.map_err(|_| SourceError::Timeout(deadline))
 }
 
 /// A watch from no version would begin afresh, and miss the deletions in between.
@@ -190,22 +263,5 @@ fn watchable(version: &str) -> Result<&str> {
     match version {
         "" => Err(SourceError::Protocol("the server sent no resourceVersion to watch from".into())),
         _ => Ok(version),
-    }
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Bookmark {
-    resource_version: String,
-    annotations: BTreeMap<String, String>,
-}
-
-impl Bookmark {
-    fn read(kind: &Kind, object: RawObject<'_>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Marked {
-            metadata: Bookmark,
-        }
-        Ok(kind.decode::<Marked>(object, ManagedFields::Skip)?.metadata)
     }
 }

@@ -1,6 +1,8 @@
 //! Keeps a [`Sink`] equal to one collection on the server. [`plan`] decides what to ask for; [`driver`] asks.
 
 mod driver;
+mod history;
+mod intake;
 mod plan;
 
 use std::fmt;
@@ -18,12 +20,16 @@ pub(crate) struct Received<'a> {
 }
 
 /// Where a reflector puts what it learns.
-pub(crate) trait Sink: Send {
+pub(crate) trait Sink: Send + Sync {
     /// Adds an item to the list in progress. Readers must not see it before the list is whole.
     fn listed(&mut self, item: &Received<'_>);
     /// Makes the listed items the whole content.
     fn commit_list(&mut self);
     fn discard_list(&mut self);
+    /// Removes every object, because the resource itself is gone.
+    fn clear(&mut self);
+    /// Whether the object of this name has this UID and version. `None` if there is none.
+    fn has_state(&self, metadata: &Metadata<'_>) -> Option<bool>;
     fn changed(&mut self, item: &Received<'_>);
     fn deleted(&mut self, item: &Received<'_>);
     /// Publishes the changes since the last flush.
@@ -53,7 +59,8 @@ impl Failure {
         matches!(self.cause.code(), Some(400..500)) && !matches!(self.cause.code(), Some(408 | 410 | 429))
     }
 
-    pub(crate) fn is_absence(&self) -> bool {
+    /// Whether the server does not serve the resource, as before its CRD is installed.
+    pub fn is_absence(&self) -> bool {
         self.cause.code() == Some(404)
     }
 }

@@ -1,11 +1,12 @@
 //! What to ask the server next, and when. No I/O, and no clock.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::Backoff;
-use crate::source::{Encoding, SourceError, Verb};
+use crate::source::{Encoding, SourceError};
 
 const PAGE_SIZE: u32 = 500;
 /// Each delay is cut by up to half at random, so that clients which failed together do not return together.
@@ -16,26 +17,55 @@ pub(super) const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// A watch that lasts this long shows that the trouble is over.
 const HEALTHY_WATCH: Duration = Duration::from_secs(30);
 
+/// In seconds. The server ends a watch after some time in this range.
+const PINGED_WATCH: Range<u64> = 300..600;
+/// Without pings, only its failure to end on time tells a frozen watch from a quiet one.
+const UNPINGED_WATCH: Range<u64> = 60..90;
+/// Out of touch for this long, a server may have been restored, and have passed our version since. Only a list can tell.
+const LONG_OUTAGE: Duration = Duration::from_secs(30);
+/// Before that list, a short watch collects the states that it would skip.
+const CATCH_UP_WATCH: Duration = Duration::from_secs(2);
+
 pub(super) struct Plan {
     step: Step,
+    /// The sink holds the state at this version. It never comes from an item of a list, as those are in no order.
+    version: String,
     encoding: Encoding,
     failures: u32,
-    /// When the request began or, for a streaming list, when it turned into a watch.
+    /// When the watch was answered or, for a streaming list, when it turned into a watch.
     started: Instant,
     /// Whether the request has brought anything.
     has_advanced: bool,
+    is_pinged: bool,
+    out_of_touch_since: Option<Instant>,
+    owes_list: bool,
     random: fastrand::Rng,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Step {
     StreamList,
-    List {
-        paged: bool,
+    List { paged: bool },
+    Check,
+    Watch,
+}
+
+/// What to do now.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Task {
+    StreamList {
+        timeout: Duration,
     },
-    /// The sink holds the state at this version. It never comes from an item of a list, as those are in no order.
+    List {
+        limit: Option<u32>,
+    },
+    /// Make sure that this version is in the server's past.
+    Check {
+        version: String,
+    },
     Watch {
         after: String,
+        timeout: Duration,
     },
 }
 
@@ -49,40 +79,68 @@ pub(super) struct Verdict {
 
 impl Plan {
     pub(super) fn new(encoding: Encoding, random: fastrand::Rng, now: Instant) -> Self {
-        Self { step: Step::StreamList, encoding, failures: 0, started: now, has_advanced: false, random }
+        Self {
+            step: Step::StreamList,
+            version: String::new(),
+            encoding,
+            failures: 0,
+            started: now,
+            has_advanced: false,
+            is_pinged: false,
+            out_of_touch_since: None,
+            owes_list: false,
+            random,
+        }
     }
 
     /// Lists never name a version, so they cannot go back in time, whichever server answers.
-    pub(super) fn begin(&mut self, now: Instant) -> (Verb, Encoding) {
+    pub(super) fn begin(&mut self, now: Instant) -> (Task, Encoding) {
         (self.started, self.has_advanced) = (now, false);
-        let timeout = Duration::from_secs(self.random.u64(300..600));
-        let verb = match &self.step {
-            Step::StreamList => Verb::StreamList { timeout },
-            Step::List { paged } => Verb::List { limit: paged.then_some(PAGE_SIZE), continue_token: None },
-            Step::Watch { after } => Verb::Watch { after: after.clone(), timeout },
+        let timeout = Duration::from_secs(self.random.u64(if self.is_pinged { PINGED_WATCH } else { UNPINGED_WATCH }));
+        let task = match self.step {
+            Step::StreamList => Task::StreamList { timeout },
+            Step::List { paged } => Task::List { limit: paged.then_some(PAGE_SIZE) },
+            Step::Check => Task::Check { version: self.version.clone() },
+            Step::Watch => Task::Watch {
+                after: self.version.clone(),
+                timeout: if self.owes_list { CATCH_UP_WATCH } else { timeout },
+            },
         };
-        (verb, self.encoding)
+        (task, self.encoding)
+    }
+
+    /// A watch has been opened, or could not be. The wait for that does not count as time in which it worked.
+    pub(super) fn answered(&mut self, is_pinged: bool, now: Instant) {
+        (self.is_pinged, self.started) = (is_pinged, now);
     }
 
     /// The sink has a whole list.
     pub(super) fn listed(&mut self, version: &str, now: Instant) {
-        (self.started, self.has_advanced) = (now, true);
-        self.step = Step::Watch { after: version.into() };
+        (self.step, self.started, self.out_of_touch_since, self.owes_list) = (Step::Watch, now, None, false);
+        self.advanced(version);
+    }
+
+    /// The server's history has passed the check.
+    pub(super) fn checked(&mut self, now: Instant) {
+        self.step = Step::Watch;
+        self.owes_list |= self.out_of_touch_since.take().is_some_and(|since| now - since >= LONG_OUTAGE);
     }
 
     /// The sink has every change up to this version.
     pub(super) fn advanced(&mut self, version: &str) {
-        if let Step::Watch { after } = &mut self.step {
-            version.clone_into(after);
-            self.has_advanced = true;
-        }
+        version.clone_into(&mut self.version);
+        self.has_advanced = true;
     }
 
-    /// The request is over. `None` means that the server ended a watch in good order.
+    /// A request has failed or, with `None`, the server has ended a watch in good order.
     pub(super) fn ended(&mut self, error: Option<SourceError>, now: Instant) -> Verdict {
         let lasted = now - self.started;
-        if matches!(self.step, Step::Watch { .. }) && lasted >= HEALTHY_WATCH {
+        if self.step == Step::Watch && lasted >= HEALTHY_WATCH {
             self.failures = 0;
+        }
+        if let Some(error) = &error {
+            let silence = if let SourceError::Timeout(silence) = error { *silence } else { Duration::ZERO };
+            self.out_of_touch_since.get_or_insert(now.checked_sub(silence).unwrap_or(now));
         }
         if self.encoding == Encoding::Protobuf && error.as_ref().is_some_and(calls_for_json) {
             self.encoding = Encoding::Json;
@@ -92,29 +150,25 @@ impl Plan {
         let has_worked = self.has_advanced || lasted >= HEALTHY_WATCH;
         let is_routine = lasted >= SHORTEST_WATCH && error.as_ref().is_none_or(|error| is_cut(error) && has_worked);
         let error = error.unwrap_or_else(|| SourceError::Connection("the server ended the watch at once".into()));
-        match (&self.step, error.code()) {
+        match (self.step, error.code()) {
             (Step::StreamList, Some(429)) => self.back_off("watch", error),
             // Servers refuse streaming in many ways. If the trouble is something else, the list will meet it too.
-            (Step::StreamList, _) => self.go_to(Step::List { paged: true }),
+            (Step::StreamList, _) => {
+                let failure = matches!(error, SourceError::Timeout(_)).then_some(("watch", error));
+                Verdict { failure, ..self.go_to(Step::List { paged: true }) }
+            }
             // The pages took longer than the server keeps history, and would again.
             (Step::List { paged: true }, Some(410)) => self.go_to(Step::List { paged: false }),
             (Step::List { .. }, _) => {
                 self.step = Step::StreamList;
                 self.back_off("list", error)
             }
-            (Step::Watch { .. }, _) if is_routine => Verdict::default(),
-            (Step::Watch { .. }, _) => {
-                if !can_resume_after(&error) {
-                    self.step = Step::StreamList;
-                }
-                self.back_off("watch", error)
+            (Step::Watch, _) if is_routine => self.go_to(if self.owes_list { Step::StreamList } else { Step::Check }),
+            (step @ (Step::Check | Step::Watch), _) => {
+                self.step = if can_resume_after(&error) { Step::Check } else { Step::StreamList };
+                self.back_off(if step == Step::Check { "list" } else { "watch" }, error)
             }
         }
-    }
-
-    /// A watch could not be opened. However long that took, it was not a working watch that got cut.
-    pub(super) fn never_opened(&mut self, now: Instant) {
-        self.started = now;
     }
 
     fn go_to(&mut self, step: Step) -> Verdict {
@@ -176,7 +230,7 @@ mod tests {
         for (code, limit) in [(500, Some(PAGE_SIZE)), (410, None)] {
             let verdict = plan.ended(status(code), now);
             assert!(verdict.delay.is_zero() && verdict.failure.is_none());
-            assert_eq!(plan.begin(now).0, Verb::List { limit, continue_token: None });
+            assert_eq!(plan.begin(now).0, Task::List { limit });
         }
         assert!(plan.ended(status(410), now).failure.is_some());
     }
@@ -190,7 +244,23 @@ mod tests {
             let mut plan = watching(0, now);
             plan.advanced("9");
             plan.ended(error, now + SHORTEST_WATCH);
-            assert_eq!(plan.step, if resumes { Step::Watch { after: "9".into() } } else { Step::StreamList });
+            assert_eq!(plan.step, if resumes { Step::Check } else { Step::StreamList });
+        }
+    }
+
+    #[test]
+    fn a_long_outage_ends_with_a_short_watch_and_a_list() {
+        let (half, frozen) = (LONG_OUTAGE / 2, Some(SourceError::Timeout(LONG_OUTAGE / 2)));
+        for (error, outage, lists) in
+            [(status(503), LONG_OUTAGE, true), (status(503), half, false), (frozen, half, true)]
+        {
+            let now = Instant::now();
+            let mut plan = watching(0, now);
+            plan.ended(error, now);
+            plan.checked(now + outage);
+            assert_eq!(plan.begin(now + outage).0 == Task::Watch { after: "7".into(), timeout: CATCH_UP_WATCH }, lists);
+            assert!(plan.ended(None, now + outage + CATCH_UP_WATCH).failure.is_none());
+            assert_eq!(plan.step, if lists { Step::StreamList } else { Step::Check });
         }
     }
 
@@ -204,6 +274,7 @@ mod tests {
         for (delay, failures) in first.into_iter().zip(1..) {
             assert!((BACKOFF.delay(failures) / 2..=BACKOFF.delay(failures)).contains(&delay));
         }
+        plan.checked(now);
         assert!(plan.ended(status(503), now + HEALTHY_WATCH).delay <= BACKOFF.delay(1));
     }
 
@@ -214,9 +285,13 @@ mod tests {
             let mut plan = Plan::new(Encoding::Protobuf, fastrand::Rng::with_seed(seed), now);
             let mut without_delay = 0;
             for answer in answers {
-                let (verb, _) = plan.begin(now);
-                let delay = match (answer, verb) {
-                    (0, Verb::List { .. }) => {
+                let (task, _) = plan.begin(now);
+                let delay = match (answer, task) {
+                    (0, Task::Check { .. }) => {
+                        plan.checked(now);
+                        Duration::ZERO
+                    }
+                    (0, Task::List { .. }) => {
                         plan.listed("7", now);
                         Duration::ZERO
                     }

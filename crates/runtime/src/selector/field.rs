@@ -5,6 +5,7 @@ use std::str::FromStr;
 use super::{SelectorError, write_joined};
 
 const ESCAPED: [char; 3] = ['\\', ',', '='];
+const NAME: &str = "metadata.name";
 
 /// A field selector, such as `spec.nodeName=node-1,status.phase!=Failed`. The default selects everything.
 ///
@@ -23,6 +24,15 @@ impl FieldSelector {
     /// Escapes any text, so that it is one value when written after `field=`.
     pub fn escape(value: &str) -> String {
         value.chars().flat_map(|char| ESCAPED.contains(&char).then_some('\\').into_iter().chain([char])).collect()
+    }
+
+    pub(crate) fn name(name: &str) -> Self {
+        Self([Term { field: NAME.into(), negated: false, value: name.into() }].into())
+    }
+
+    /// The terms on an object's name, which a server finds without a scan and RBAC may insist on.
+    pub(crate) fn name_terms(&self) -> Self {
+        Self(self.0.iter().filter(|term| term.field == NAME && !term.negated).cloned().collect())
     }
 
     /// Selects what both select.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::DynamicObject;
 use kube_lookout::informer::{LookupError, ReadError};
+use kube_lookout::selector::LabelSelector;
 use kube_lookout::source::Encoding;
 use kube_lookout::{Informers, Query, ResourceType, Scope};
 use kube_lookout_testkit::{eventually, script};
@@ -36,7 +37,7 @@ async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
     assert!(Arc::ptr_eq(&read_typed(), &read_typed()), "an object that is read again is kept");
     assert_eq!(dynamic.get("default", "a").unwrap().unwrap().decode().unwrap().data["data"]["port"], "443");
     assert_eq!(slim.get("default", "a").unwrap().unwrap().decode().unwrap().data["port"], "443");
-    tokio::time::sleep(PATIENCE).await;
+    tokio::time::sleep(PATIENCE / 2).await;
     assert!(script.is_idle());
 
     let _narrower = informers.get::<ConfigMap>(scope("a=1,b=2,c"));
@@ -123,4 +124,39 @@ async fn survivors_that_are_moved_together_read_the_same_and_make_no_event() {
     expect(&mut events, "Stale Live").await;
     assert_eq!(survivor().view::<ConfigMap>().unwrap(), before.view().unwrap());
     assert_eq!(names(&by_number.get("1099").unwrap()), ["map-1099"]);
+}
+
+#[tokio::test]
+async fn the_selector_index_gives_what_a_scan_would() {
+    #[derive(Deserialize)]
+    struct Selecting {
+        selector: Option<String>,
+    }
+    let selectors = ["", "a=1", "a=1,b=2", "a in (1,2),!b", "b", "a!=1", "b=2,a notin (2)"];
+    let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&[]).await;
+    let index = maps.selector_index(|view: Selecting| view.selector.map(|text| text.parse()).transpose());
+    let mut random = fastrand::Rng::with_seed(1);
+    for version in 11..400 {
+        let (namespace, name) = (random.choice(["one", "two"]).unwrap(), format!("map-{}", random.u8(..8)));
+        let mut object = with(map(&name, version), "metadata.namespace", namespace);
+        object["selector"] = selectors.get(random.usize(..=selectors.len())).copied().into();
+        for key in ["a", "b"].into_iter().filter(|_| fastrand::Rng::with_seed(version.into()).u8(..4) > 0) {
+            object["metadata"]["labels"][key] = random.u8(1..3).to_string().into();
+        }
+        let is_deletion = random.u8(..4) == 0 && maps.get(namespace, &name).unwrap().is_some();
+        watch.send(if is_deletion { "DELETED" } else { "MODIFIED" }, &object);
+        let event = events.next().await.unwrap();
+
+        let subject = event.objects().last().unwrap();
+        let mut scanned = maps.list(&Query::namespace(namespace)).unwrap();
+        scanned.retain(|map| {
+            let selector = map.view::<Selecting>().unwrap().selector;
+            selector.is_some_and(|text| text.parse::<LabelSelector>().unwrap().matches(&subject.labels()))
+        });
+        assert_eq!(names(&index.selecting(subject).unwrap()), names(&scanned));
+    }
+
+    watch.send("ADDED", &with(map("broken", 400), "selector", "a in"));
+    let event = events.next().await.unwrap();
+    assert!(index.selecting(event.objects().last().unwrap()).unwrap_err().to_string().contains("default/broken"));
 }

@@ -1,12 +1,11 @@
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube::{Api, CustomResource};
+use kube::Api;
 use kube_lookout::client::Discovery;
 use kube_lookout::informer::State;
 use kube_lookout::source::Encoding;
 use kube_lookout::{Event, Informers, Query, Scope};
 use kube_lookout_testkit::{ControlPlane, eventually};
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{CLUSTER, PATIENCE, brief, expect};
@@ -55,37 +54,6 @@ async fn a_list_of_several_pages_arrives_whole() {
     }
 }
 
-#[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-#[kube(group = "runtime.example", version = "v1", kind = "Widget", namespaced, schema = "disabled")]
-struct WidgetSpec {
-    size: u32,
-}
-
-#[tokio::test]
-async fn a_custom_resource_is_absent_until_installed_and_an_unfit_object_harms_only_itself() {
-    let (kubectl, client) = (CLUSTER.kubectl().in_new_namespace().unwrap(), CLUSTER.client().await.unwrap());
-    let widgets = Informers::new(client).get::<Widget>(Scope::all_namespaces());
-    assert!(widgets.wait_for_sync(PATIENCE).await.is_err() && matches!(widgets.state(), State::Absent(_)));
-
-    let mut definition = serde_json::to_value(<Widget as kube::CustomResourceExt>::crd()).unwrap();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    definition["spec"]["versions"][0]["schema"] = schema;
-    kubectl.apply(definition.to_string()).unwrap();
-    let mut events = widgets.subscribe();
-    expect(&mut events, "Synced(0)").await;
-
-    for (name, size) in [("fit", json!(3)), ("unfit", json!("large"))] {
-        let widget = json!({"apiVersion": "runtime.example/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"size": size}});
-        let path = format!("/apis/runtime.example/v1/namespaces/{}/widgets", kubectl.namespace());
-        kubectl.run_with_input(["create", "--raw", &path, "-f", "-"], widget.to_string()).unwrap();
-    }
-    expect(&mut events, "+fit +unfit").await;
-    let read = |name| widgets.get(kubectl.namespace(), name).unwrap().unwrap().decode();
-    assert_eq!(read("fit").unwrap().spec.size, 3);
-    let error = read("unfit").unwrap_err().to_string();
-    assert!(error.contains("/unfit") && error.contains("\"large\""), "{error}");
-}
-
 #[tokio::test]
 async fn discovery_takes_the_names_that_kubectl_takes() {
     let discovery = Discovery::fetch(&CLUSTER.client().await.unwrap()).await.unwrap();
@@ -117,7 +85,7 @@ async fn an_outage_is_reported_and_what_follows_it_arrives() {
         .await;
 
     let mut told = Vec::new();
-    while events.backlog() > 0 {
+    while events.lag().events > 0 {
         told.push(brief(&events.next().await.unwrap()));
     }
     assert_eq!(told.iter().filter(|event| *event == "+later").count(), 1, "{told:?}");

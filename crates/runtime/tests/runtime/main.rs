@@ -1,31 +1,44 @@
 //! The runtime through its public API: on a real server, and on a script for what a server will not do on cue.
 
 mod cache;
+mod client;
 mod controller;
 mod every_resource;
+mod faults;
 mod live;
+mod mirror;
 mod reflector;
+mod rig;
+mod scopes;
 mod scripted;
+mod simulation;
 mod subscribers;
+mod waiting;
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use kube_lookout::Event;
 use kube_lookout::informer::Subscription;
-use kube_lookout_testkit::ControlPlane;
+use kube_lookout_testkit::{ControlPlane, Kubectl};
 
 static CLUSTER: LazyLock<ControlPlane> = LazyLock::new(|| ControlPlane::builder().start().unwrap());
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// An event in a few characters: `+added`, `~updated`, `-deleted`, or `?deleted` unseen.
+/// Runs kubectl with the words of a line.
+fn run(kubectl: &Kubectl, line: &str) -> String {
+    kubectl.run(line.split(' ')).unwrap()
+}
+
+/// An event in a few characters: `+added`, `~updated`, `=resynced`, `-deleted`, or `?deleted` unseen.
 fn brief<T>(event: &Event<T>) -> String {
     match event {
         Event::Added(object) => format!("+{}", object.name()),
         Event::Updated { new, .. } => format!("~{}", new.name()),
         Event::Deleted { object, final_state_unknown: false } => format!("-{}", object.name()),
         Event::Deleted { object, final_state_unknown: true } => format!("?{}", object.name()),
+        Event::Resynced(object) => format!("={}", object.name()),
         Event::Stale(_) => "Stale".into(),
         other => format!("{other:?}"),
     }

@@ -20,7 +20,7 @@ async fn a_refused_stream_falls_back_to_pages_and_nothing_shows_until_the_last()
     let second_page = script.next().await;
     assert_eq!(second_page.request().verb, Verb::List { limit: Some(500), continue_token: Some("more".into()) });
     assert!(matches!(maps.get("default", "a"), Err(ReadError::NotSynced(_))));
-    assert_eq!(events.backlog(), 0);
+    assert_eq!(events.lag().events, 0);
     second_page.list(&[map("b", 3)], "10", "");
 
     expect(&mut events, "+a +b Synced(2)").await;
@@ -37,6 +37,59 @@ async fn a_stream_without_its_end_is_never_taken_for_a_list() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_trickle_of_new_objects_does_not_keep_an_endless_stream_going() {
+    let Scripted { script, .. } = &mut Scripted::new();
+    let stream = script.next().await.open(Encoding::Json);
+    for number in 0..20 {
+        stream.send("ADDED", &map(&format!("map-{number}"), number));
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert!(!script.is_idle());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_with_another_history_is_listed_again() {
+    let other_content = with(map("a", 5), "data.history", "other");
+    for (first, version) in [(map("a", 5), "9"), (map("a", 6), "99"), (map("0", 6), "99")] {
+        let (Scripted { mut events, mut script, .. }, watch) = Scripted::synced(&[map("a", 5)]).await;
+        sleep(Duration::from_secs(5)).await;
+        watch.cut();
+        script.next().await.list(&[first], version, "");
+        let _watch = script.next().await.stream_list(std::slice::from_ref(&other_content), version);
+        let told = expect(&mut events, "Stale ~a Live").await;
+        assert!(format!("{:?}", told[0]).contains("restored or replaced"), "{told:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reconnection_that_hangs_is_stale_within_seconds() {
+    let (Scripted { mut events, mut script, .. }, watch) = Scripted::synced(&[]).await;
+    sleep(Duration::from_secs(5)).await;
+    drop(watch);
+    let (check, start) = (script.next().await, Instant::now());
+    expect(&mut events, "Stale").await;
+    assert_eq!(start.elapsed(), Duration::from_secs(5));
+    check.list(&[], "10", "");
+    let _watch = script.next().await.open(Encoding::Json);
+    expect(&mut events, "Live").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_is_renewed_for_hours_and_never_relisted() {
+    let (Scripted { events, mut script, .. }, mut watch) = Scripted::synced(&[]).await;
+    let mut wait = Duration::from_secs(60);
+    for _ in 0..200 {
+        sleep(wait).await;
+        drop(watch);
+        script.next().await.list(&[], "10", "");
+        let renewal = script.next().await;
+        let Verb::Watch { timeout, .. } = renewal.request().verb else { panic!("{:?}", renewal.request()) };
+        (wait, watch) = (timeout, renewal.open(Encoding::Json));
+    }
+    assert_eq!(events.lag().events, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cut_watch_resumes_from_its_last_event_or_bookmark() {
     let (Scripted { mut events, mut script, .. }, mut watch) = Scripted::synced(&[]).await;
     let bookmark = json!({"metadata": {"resourceVersion": "30"}});
@@ -44,6 +97,7 @@ async fn a_cut_watch_resumes_from_its_last_event_or_bookmark() {
         watch.send(event_type, &object);
         sleep(Duration::from_secs(5)).await;
         watch.cut();
+        script.next().await.list(&[], "40", "");
         let resumed = script.next().await;
         assert!(matches!(&resumed.request().verb, Verb::Watch { after, .. } if after == version));
         watch = resumed.open(Encoding::Json);
@@ -53,7 +107,7 @@ async fn a_cut_watch_resumes_from_its_last_event_or_bookmark() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_404_is_never_taken_for_deletions() {
+async fn a_404_alone_is_never_taken_for_deletions() {
     let (Scripted { maps, mut events, mut script, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
     watch.cut();
     for _ in 0..3 {
@@ -72,6 +126,7 @@ async fn a_watch_that_keeps_breaking_with_nothing_to_show_is_stale_and_backs_off
     for _ in 0..8 {
         sleep(Duration::from_secs(2)).await;
         watch.cut();
+        script.next().await.list(&[], "10", "");
         watch = script.next().await.open(Encoding::Json);
     }
     assert!(start.elapsed() > Duration::from_secs(50));

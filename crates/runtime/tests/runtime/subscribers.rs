@@ -1,9 +1,17 @@
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::future::ready;
+use std::time::Duration;
 
-use kube_lookout::{Event, Query};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_lookout::Event;
+use kube_lookout::informer::Handlers;
+use tokio::sync::mpsc::unbounded_channel;
+use tokio::time::{Instant, sleep};
 
 use crate::expect;
-use crate::scripted::{Scripted, map};
+use crate::mirror::{Mirror, contents};
+use crate::scripted::{Scripted, map, with};
 
 #[tokio::test]
 async fn a_late_subscriber_gets_the_present_state_and_then_every_change() {
@@ -23,7 +31,7 @@ async fn a_late_subscriber_gets_the_present_state_and_then_every_change() {
 #[tokio::test]
 async fn a_stalled_subscriber_delays_no_one_stays_bounded_and_ends_up_right() {
     let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&[]).await;
-    let mut stalled = maps.subscribe();
+    let stalled = maps.subscribe();
     let mut random = fastrand::Rng::with_seed(7);
     for version in 11..10_000 {
         let name = format!("map-{}", random.u8(..20));
@@ -40,19 +48,79 @@ async fn a_stalled_subscriber_delays_no_one_stays_bounded_and_ends_up_right() {
         );
         assert_eq!(events.next().await.unwrap().objects().last().unwrap().resource_version(), version.to_string());
     }
-    assert!(stalled.backlog() <= 1024 + 3 * 20, "{}", stalled.backlog());
+    let lag = stalled.lag();
+    assert!(lag.events <= 1024 + 3 * 20 && lag.merged > 5000 && !lag.time.is_zero(), "{lag:?}");
 
-    let mut rebuilt = BTreeMap::new();
-    while stalled.backlog() > 0 {
-        match stalled.next().await.unwrap() {
-            Event::Added(new) => assert!(rebuilt.insert(new.key(), new.resource_version().to_owned()).is_none()),
-            Event::Updated { old, new } => {
-                assert_eq!(rebuilt.insert(new.key(), new.resource_version().into()).unwrap(), old.resource_version());
-            }
-            Event::Deleted { object, .. } => assert!(rebuilt.remove(&object.key()).is_some()),
-            _ => {}
+    let mut mirror = Mirror::new(stalled);
+    mirror.catch_up();
+    assert_eq!(mirror.objects, contents(&maps));
+}
+
+#[tokio::test]
+async fn entering_a_filter_is_an_add_and_leaving_it_a_delete() {
+    let red = |name, version| with(map(name, version), "metadata.labels.colour", "red");
+    let (Scripted { maps, .. }, watch) = Scripted::synced(&[red("a", 1), map("b", 2)]).await;
+    let mut events = maps.subscribe().matching(|map| map.labels().get("colour") == Some("red"));
+    expect(&mut events, "+a Synced(1)").await;
+
+    watch.send("MODIFIED", &map("b", 11));
+    watch.send("MODIFIED", &red("b", 12));
+    watch.send("MODIFIED", &red("b", 13));
+    watch.send("MODIFIED", &map("a", 14));
+    // The last state of each is on the other side of the filter.
+    watch.send("DELETED", &red("a", 15));
+    watch.send("DELETED", &map("b", 16));
+    expect(&mut events, "+b ~b -a -b").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_subscriber_resyncs_at_its_own_jittered_period_without_asking_the_server() {
+    let (Scripted { informers, maps, events: without, script }, _watch) = Scripted::synced(&[map("a", 1)]).await;
+    let seconds = Duration::from_secs;
+    let _informers = informers.with_resync(seconds(2));
+    let never = maps.subscribe().resync(Duration::ZERO);
+    for (mut events, bounds) in
+        [(maps.subscribe(), 2000..=2201), (maps.subscribe().resync(seconds(4)..seconds(8)), 4000..=8001)]
+    {
+        expect(&mut events, "+a Synced(1)").await;
+        let mut waits = BTreeSet::new();
+        for _ in 0..5 {
+            let start = Instant::now();
+            expect(&mut events, "=a").await;
+            waits.insert(start.elapsed().as_millis());
         }
+        assert!(waits.len() > 1 && waits.iter().all(|wait| bounds.contains(wait)), "{waits:?}");
     }
-    let cached = maps.list(&Query::all()).unwrap();
-    assert_eq!(rebuilt, cached.iter().map(|map| (map.key(), map.resource_version().to_owned())).collect());
+    for quiet in [without, never] {
+        let resyncs = quiet.take_until(sleep(seconds(3))).filter(|event| ready(matches!(event, Event::Resynced(_))));
+        assert_eq!(resyncs.count().await, 0);
+    }
+    assert!(script.is_idle());
+}
+
+#[tokio::test]
+async fn callbacks_survive_a_panic_and_end_with_their_registration() {
+    let (Scripted { maps, .. }, watch) = Scripted::synced(&[map("a", 1), map("poison", 2)]).await;
+    let (sender, mut calls) = unbounded_channel();
+    let [added, updated, deleted] = [sender.clone(), sender.clone(), sender];
+    let handlers = Handlers::<ConfigMap>::default()
+        .on_add(move |map| {
+            assert_ne!(map.name(), "poison");
+            added.send(format!("+{}", map.name())).unwrap();
+        })
+        .on_update(move |old, new| {
+            updated.send(format!("{}~{}", old.resource_version(), new.resource_version())).unwrap()
+        })
+        .on_delete(move |map, is_unknown| deleted.send(format!("-{} {is_unknown}", map.name())).unwrap());
+    let registration = maps.subscribe().handle(handlers);
+    assert!(!registration.has_synced() && registration.lag().events == 3);
+    assert!(registration.synced().await);
+    assert_eq!(calls.try_recv().unwrap(), "+a");
+
+    watch.send("MODIFIED", &map("a", 11));
+    watch.send("DELETED", &map("a", 12));
+    assert_eq!([calls.recv().await.unwrap(), calls.recv().await.unwrap()], ["1~11", "-a false"]);
+    drop(registration);
+    watch.send("ADDED", &map("b", 13));
+    assert_eq!(calls.recv().await, None);
 }

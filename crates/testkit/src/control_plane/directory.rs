@@ -76,6 +76,10 @@ impl Directory {
         Ok(directory)
     }
 
+    pub(super) fn etcd(&self) -> PathBuf {
+        self.path.join("etcd")
+    }
+
     pub(super) fn run(&self) -> PathBuf {
         self.path.join("run")
     }

@@ -1,5 +1,6 @@
 //! etcd and kube-apiserver on loopback.
 
+mod backup;
 mod credentials;
 mod directory;
 mod flags;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use kube_lookout::client::Connect;
 
+pub use self::backup::Backup;
 use self::credentials::Credentials;
 use self::directory::Directory;
 use self::flags::Ports;

@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
@@ -7,7 +9,7 @@ use kube_lookout_testkit::ControlPlane;
 use kube_lookout_testkit::proxy::{Fault, FaultProxy};
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_proxy_passes_cuts_and_expires_and_lends_no_rights() {
+async fn the_proxy_passes_cuts_expires_delays_and_lends_no_rights() {
     let cluster = ControlPlane::builder().start().unwrap();
     let proxy = FaultProxy::start(&cluster).await.unwrap();
     let namespaces = Api::<Namespace>::all(Connect::default().kubeconfig(proxy.kubeconfig()).connect().await.unwrap());
@@ -24,6 +26,11 @@ async fn the_proxy_passes_cuts_and_expires_and_lends_no_rights() {
     proxy.inject(|request| request.is_resumed_watch().then_some(Fault::Expire));
     assert!(matches!(watch().await.next().await, Some(Ok(WatchEvent::Error(status))) if status.code == 410));
     assert!(namespaces.get("default").await.is_ok());
+
+    let (delay, start) = (Duration::from_millis(300), Instant::now());
+    proxy.inject(move |_| Some(Fault::Delay(delay)));
+    assert!(namespaces.get("default").await.is_ok() && start.elapsed() >= delay);
+    assert_eq!(proxy.take_requests().last().unwrap().path(), "/api/v1/namespaces/default");
 
     let mut stranger = cluster.kubectl().command();
     stranger.arg("--kubeconfig").arg(proxy.kubeconfig()).args(["--token=wrong", "get", "--raw", "/api/v1/namespaces"]);

@@ -1,0 +1,86 @@
+//! Finds a cluster's address and credentials, as kubectl does.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use super::ConnectError;
+use super::dial::bare_host;
+use crate::report::report;
+
+pub(super) async fn find(file: Option<PathBuf>, context: Option<String>) -> Result<Config, ConnectError> {
+    let candidates = file.clone().map_or_else(default_paths, |path| vec![path]);
+    let files: Vec<_> = candidates.iter().filter(|path| file.is_some() || path.exists()).collect();
+    if files.is_empty() {
+        let missing = || ConnectError(format!("no kubeconfig found at {}", list(&candidates)));
+        if context.is_some() || env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+            return Err(missing());
+        }
+        return Config::incluster().map_err(|error| ConnectError(format!("{}, and {}", missing(), report(&error))));
+    }
+
+    let mut merged = Kubeconfig::default();
+    for file in &files {
+        let next = Kubeconfig::read_from(file).map(without_blanks);
+        merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &error))?;
+    }
+    if let Some(user) = missing_user(&merged, context.as_ref()) {
+        return Err(ConnectError(format!("cannot use kubeconfig {}: it has no user named {user:?}", list(&files))));
+    }
+    let named_proxies: Vec<http::Uri> =
+        merged.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).collect();
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    let mut config =
+        Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
+    // As in kubectl, a proxy from the environment does not apply to this machine.
+    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !named_proxies.contains(proxy));
+    Ok(config)
+}
+
+/// kubectl writes empty text for what is unset.
+fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
+    let contexts = config.contexts.iter_mut().filter_map(|named| named.context.as_mut());
+    for text in
+        contexts.flat_map(|context| [&mut context.namespace, &mut context.user]).chain([&mut config.current_context])
+    {
+        text.take_if(|text| text.is_empty());
+    }
+    config
+}
+
+/// kube would connect anonymously instead.
+fn missing_user<'a>(config: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
+    let name = context.or(config.current_context.as_ref())?;
+    let user = config.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?.user.as_ref()?;
+    config.auth_infos.iter().all(|named| named.name != *user).then_some(user)
+}
+
+fn is_loopback(url: &http::Uri) -> bool {
+    let host = bare_host(url);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}
+
+fn default_paths() -> Vec<PathBuf> {
+    match env::var_os("KUBECONFIG").filter(|paths| !paths.is_empty()) {
+        Some(paths) => env::split_paths(&paths).collect(),
+        None => vec![env::home_dir().unwrap_or_default().join(".kube").join("config")],
+    }
+}
+
+fn unusable(files: &[impl AsRef<Path>], error: &KubeconfigError) -> ConnectError {
+    let cause = match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+        KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
+        KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
+        KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster named {name:?}"),
+        // Later lines quote the file, which holds credentials.
+        _ => report(error).lines().next().unwrap_or_default().into(),
+    };
+    ConnectError(format!("cannot use kubeconfig {}: {cause}", list(files)))
+}
+
+fn list(files: &[impl AsRef<Path>]) -> String {
+    files.iter().map(|file| file.as_ref().display().to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,118 @@
+//! Decides when a request is sent, and whether it is sent again.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode};
+use kube::client::Body;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+use tower::BoxError;
+
+use super::pool::ResponseBody;
+use super::session::Sessions;
+use crate::report::innermost;
+
+const MOST_RETRIES: u32 = 5;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// Marks a request whose caller paces its own retries, and reports each failure.
+#[derive(Clone, Copy)]
+pub(super) struct SendOnce;
+
+pub(super) struct Sender {
+    pub(super) server: String,
+    pub(super) sessions: Sessions,
+    pub(super) limiter: Option<Limiter>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach {server}: {}", innermost(&**cause))]
+struct Unreachable {
+    server: String,
+    cause: BoxError,
+}
+
+impl Sender {
+    pub(super) async fn send(&self, mut request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        for _ in 0..MOST_RETRIES {
+            let Some(again) = repeatable_copy(&request) else { break };
+            let response = self.send_once(std::mem::replace(&mut request, again)).await?;
+            let Some(delay) = retry_after(&response) else { return Ok(response) };
+            drop(response);
+            sleep(delay).await;
+        }
+        self.send_once(request).await
+    }
+
+    async fn send_once(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        if let Some(limiter) = self.limiter.as_ref().filter(|_| !is_watch) {
+            sleep_until(limiter.reserve(Instant::now())).await;
+        }
+        self.sessions.send(request).await.map_err(|cause| {
+            // Callers can match on kube's own errors, such as a failed credential plugin.
+            if cause.is::<kube::Error>() { cause } else { Box::new(Unreachable { server: self.server.clone(), cause }) }
+        })
+    }
+}
+
+/// A second create can make a second object, a second patch can append twice, and a second delete can hit a successor.
+fn repeatable_copy(request: &Request<Body>) -> Option<Request<Body>> {
+    let content_type = request.headers().get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    let is_idempotent = match *request.method() {
+        Method::GET | Method::HEAD | Method::PUT => true,
+        Method::PATCH => content_type.starts_with(b"application/apply-patch"),
+        _ => false,
+    };
+    if !is_idempotent || request.extensions().get::<SendOnce>().is_some() {
+        return None;
+    }
+    let mut copy = Request::new(request.body().try_clone()?);
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    *copy.extensions_mut() = request.extensions().clone();
+    Some(copy)
+}
+
+fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
+    let is_busy = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
+    let delay = Duration::from_secs(response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?);
+    (is_busy && delay <= LONGEST_RETRY_AFTER).then_some(delay)
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+pub(super) struct Limiter {
+    interval: Duration,
+    burst: NonZeroU32,
+    full_at: Mutex<Instant>,
+}
+
+impl Limiter {
+    pub(super) fn new(interval: Duration, burst: NonZeroU32) -> Self {
+        Self { interval, burst, full_at: Mutex::new(Instant::now()) }
+    }
+
+    /// Takes a token, and gives the time from which it may be used.
+    fn reserve(&self, now: Instant) -> Instant {
+        let mut full_at = self.full_at.lock();
+        *full_at = now.max(*full_at) + self.interval;
+        now + (*full_at - now).saturating_sub(self.interval.saturating_mul(self.burst.get()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_goes_at_once_and_idle_time_saves_up_no_more_than_a_burst() {
+        let limiter = Limiter::new(Duration::from_millis(100), NonZeroU32::new(3).unwrap());
+        for pause in [0, 60] {
+            let now = Instant::now() + Duration::from_secs(pause);
+            assert_eq!([(); 5].map(|()| (limiter.reserve(now) - now).as_millis()), [0, 0, 0, 100, 200]);
+        }
+    }
+}
