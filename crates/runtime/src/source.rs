@@ -11,6 +11,7 @@ use kube::core::Status;
 pub use kube_lookout_wire::Encoding;
 
 use crate::ResourceType;
+use crate::client::{Listing, Lists};
 use crate::selector::{FieldSelector, LabelSelector};
 
 /// Answers lists and watches as an API server does. Retries and deadlines are the caller's job.
@@ -78,12 +79,18 @@ pub struct Response {
     pub(crate) body: BoxStream<'static, Result<Bytes, SourceError>>,
     /// Whether the body fails by itself if its connection freezes.
     pub(crate) is_pinged: bool,
+    pub(crate) lists: Option<Lists>,
 }
 
 impl Response {
     /// The bytes may be cut into chunks anywhere.
     pub fn new(encoding: Encoding, body: impl Stream<Item = Result<Bytes, SourceError>> + Send + 'static) -> Self {
-        Self { encoding, body: body.boxed(), is_pinged: false }
+        Self { encoding, body: body.boxed(), is_pinged: false, lists: None }
+    }
+
+    /// Lets the connection save work at the price of a few milliseconds, until the result is dropped.
+    pub(crate) fn read_in_batches(&self) -> Option<Listing> {
+        self.lists.as_ref().map(Lists::begin)
     }
 
     /// How to read the bytes.

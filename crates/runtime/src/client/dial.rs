@@ -19,6 +19,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
+use super::batched::{Batched, Lists};
 use super::socket::{Io, Socket};
 
 /// For all the steps together.
@@ -33,6 +34,7 @@ pub(super) struct Dialer {
     route: Route,
     /// `None` for an `http://` server.
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    pub(super) lists: Lists,
 }
 
 impl Dialer {
@@ -45,7 +47,8 @@ impl Dialer {
             let name = config.tls_server_name.as_deref().unwrap_or(bare_host(url));
             Ok::<_, BoxError>((Arc::new(tls), ServerName::try_from(name.to_owned())?))
         };
-        Ok(Self { route: route(config)?, tls: (url.scheme_str() == Some("https")).then(tls).transpose()? })
+        let (tls, lists) = ((url.scheme_str() == Some("https")).then(tls).transpose()?, Lists::default());
+        Ok(Self { route: route(config, lists.clone())?, tls, lists })
     }
 
     pub(super) fn without_http2(mut self) -> Self {
@@ -84,12 +87,15 @@ pub(super) fn bare_host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-fn route(config: &Config) -> Result<Route, BoxError> {
+fn route(config: &Config, lists: Lists) -> Result<Route, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(Duration::from_secs(30)));
-    let Some(proxy) = config.proxy_url.clone() else { return Ok(boxed(tcp)) };
+    let Some(proxy) = config.proxy_url.clone() else {
+        let batched = move |io: TokioIo<_>| Box::new(Batched::new(io.into_inner(), lists)) as Box<dyn Io>;
+        return Ok(Route::new(tcp.map_err(Into::into).map_response(batched)));
+    };
     match proxy.scheme_str() {
         Some("http") => tunnel(proxy, tcp),
         Some("https") => {

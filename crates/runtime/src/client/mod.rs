@@ -2,6 +2,7 @@
 //!
 //! A request passes from `sender` (pace and retries) through `session` (credentials) and `pool` to a `socket`.
 
+mod batched;
 mod connect;
 mod dial;
 mod discovery;
@@ -13,5 +14,6 @@ mod session;
 mod socket;
 mod transport;
 
+pub(crate) use batched::{Listing, Lists};
 pub use connect::{Connect, ConnectError};
 pub use discovery::{Discovery, ServedResource, UnknownResource};

@@ -46,8 +46,9 @@ impl Pool {
     pub(super) async fn send(self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         // `exec` and `port-forward` take a whole HTTP/1.1 connection over.
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
-        let lane = if is_upgrade { new_lane(self.dialer.without_http2()) } else { self.free_lane() };
+        let lane = if is_upgrade { new_lane(self.dialer.clone().without_http2()) } else { self.free_lane() };
         let mut response = lane.request(request).await?;
+        response.extensions_mut().insert(self.dialer.lists);
         if response.version() == Version::HTTP_2 {
             response.extensions_mut().insert(Pinged);
         }

@@ -38,6 +38,7 @@ pub(super) async fn send(client: &kube::Client, request: http::request::Builder)
     let body = body.into_data_stream().map_err(|error| broken(&error));
     let mut response = Response::new(encoding.unwrap_or(Encoding::Json), body);
     response.is_pinged = head.extensions.get::<Pinged>().is_some();
+    response.lists = head.extensions.get().cloned();
     if !head.status.is_success() {
         return Err(refusal(head.status.as_u16(), header(RETRY_AFTER).parse().ok(), response).await);
     }

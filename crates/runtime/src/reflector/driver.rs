@@ -179,8 +179,9 @@ impl<S: Sink> Reflector<S> {
         self.plan.answered(opened.as_ref().is_ok_and(|response| response.is_pinged), Instant::now());
         let (mut response, opened) = (opened?, Instant::now());
         let mut decoder = WatchDecoder::new(&self.intake.kind, response.encoding);
-        let mut last_progress = opened;
+        let (mut last_progress, mut batching) = (opened, response.read_in_batches());
         loop {
+            batching.take_if(|_| phase != Phase::Listing);
             let (since, patience) = match phase {
                 Phase::Listing => (last_progress, STREAM_DEADLINE),
                 Phase::Unproven => (opened, SHORTEST_WATCH),
@@ -244,7 +245,7 @@ async fn read_page(
     kind: &Kind,
     mut take: impl FnMut(RawObject<'_>) -> Result<()>,
 ) -> Result<ListEnd> {
-    let mut decoder = ListDecoder::new(kind, response.encoding);
+    let (mut decoder, _batching) = (ListDecoder::new(kind, response.encoding), response.read_in_batches());
     while let Some(chunk) = within(ANSWER_DEADLINE, response.body.next()).await? {
         decoder.push(&chunk?);
         while let Some(item) = decoder.next_item()? {

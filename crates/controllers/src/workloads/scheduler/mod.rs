@@ -38,7 +38,7 @@ pub(crate) async fn run(Environment { client, informers, stop }: Environment) ->
     let mut model = Model::default();
     loop {
         // No decision is made while there is news that could change it.
-        while node_events.backlog() + pod_events.backlog() == 0
+        while node_events.lag().events + pod_events.lag().events == 0
             && writes.len() < MOST_WRITES_AT_ONCE
             && let Some(decision) = model.decide()
         {
