@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let written = serde_json::to_vec(&parsed).unwrap();
     let object = RawObject { bytes: &written, ..object };
     if let Ok(scanned) = kind.scan(object)
-        && let Some(metadata) = parsed["metadata"].as_object()
+        && let Some(metadata) = parsed.get("metadata").and_then(Value::as_object)
     {
         assert_eq!(&*scanned.name, metadata.get("name").and_then(Value::as_str).unwrap_or_default());
         assert_eq!(
