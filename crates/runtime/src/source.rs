@@ -1,5 +1,6 @@
 //! Where informers get their bytes. [`kube::Client`] is a [`Source`]; so can a recording or a test's script be.
 
+use std::mem::discriminant;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -142,6 +143,13 @@ impl SourceError {
             Self::Status(status) => Some(status.code),
             _ => None,
         }
+    }
+
+    /// Whether it is the same trouble, however it is worded.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let is_network = |error: &Self| matches!(error, Self::Connection(_) | Self::Timeout(_));
+        is_network(self) && is_network(other)
+            || (discriminant(self), self.code()) == (discriminant(other), other.code())
     }
 
     /// Reads the `Status` in the body of an error response or of an `ERROR` event.

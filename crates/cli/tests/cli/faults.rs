@@ -8,9 +8,16 @@ use crate::process::{Running, lookout};
 
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
+/// At a quieter level, `watch` leaves the informer's own log out.
+fn watch(proxy: &FaultProxy, what: &str) -> Running {
+    let mut watching = Running::start(&mut lookout(proxy.kubeconfig(), &format!("watch {what} --log-level debug")));
+    assert_eq!(watching.event()["type"], "SYNCED");
+    watching
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn input_past_a_limit_is_refused_before_it_ends_and_in_bounded_memory() {
-    let (kubectl, proxy) = (CLUSTER.kubectl().in_new_namespace().unwrap(), FaultProxy::start(&CLUSTER).await.unwrap());
+    let kubectl = CLUSTER.kubectl().in_new_namespace().unwrap();
     let endless = |start: &str, filler: u8| [start.as_bytes(), &vec![filler; 150 << 20]].concat();
     let event = r#"{"type":"ADDED","object":{"metadata":{"name":"a"},"data":"#;
     for (content_type, body) in [
@@ -18,9 +25,9 @@ async fn input_past_a_limit_is_refused_before_it_ends_and_in_bounded_memory() {
         ("application/json", endless(&format!("{event}\""), b'x')),
         ("application/json", endless(event, b'[')),
     ] {
-        let mut watching =
-            Running::start(&mut lookout(proxy.kubeconfig(), &format!("watch cm -n {} -o json", kubectl.namespace())));
-        assert_eq!(watching.event()["type"], "SYNCED");
+        let proxy = FaultProxy::start(&CLUSTER).await.unwrap();
+        let mut watching = watch(&proxy, &format!("cm -n {} -o json", kubectl.namespace()));
+        eventually(1, async || proxy.open_watches()).await;
         let mut fault = Some(Fault::Reply { code: 200, content_type, body: body.into(), ends: false });
         proxy.inject(move |request| fault.take_if(|_| request.is_resumed_watch()));
         proxy.cut();
@@ -38,8 +45,7 @@ async fn a_failure_that_repeats_is_logged_once() {
     let proxy = FaultProxy::start(&CLUSTER).await.unwrap();
     let page = Fault::Reply { code: 502, content_type: "text/html", body: "<h1>\nBad Gateway</h1>".into(), ends: true };
     for fault in [Fault::Cut, Fault::Throttle(0), page] {
-        let mut watching = Running::start(&mut lookout(proxy.kubeconfig(), "watch namespace/default -o none"));
-        assert_eq!(watching.event()["type"], "SYNCED");
+        let mut watching = watch(&proxy, "namespace/default -o none");
         proxy.inject(move |_| Some(fault.clone()));
         proxy.take_requests();
         proxy.cut();
@@ -52,6 +58,6 @@ async fn a_failure_that_repeats_is_logged_once() {
         proxy.heal();
         // The cut, the failure that follows it, and the recovery.
         let log = watching.stderr.through("up to date again");
-        assert!(log.len() <= 3, "{log:#?}");
+        assert!(log.iter().filter(|line| !line.contains(" DEBUG ")).count() <= 3, "{log:#?}");
     }
 }

@@ -59,7 +59,11 @@ impl Batched {
             State::Resting(stream) => State::Awake(TcpStream::from_std(stream)?),
             other => other,
         };
-        if let State::Awake(stream) = &mut self.state { Ok(Pin::new(stream)) } else { Err(io::ErrorKind::NotConnected.into()) }
+        if let State::Awake(stream) = &mut self.state {
+            Ok(Pin::new(stream))
+        } else {
+            Err(io::ErrorKind::NotConnected.into())
+        }
     }
 
     fn begin_rest(&mut self) -> io::Result<()> {
@@ -71,7 +75,11 @@ impl Batched {
 }
 
 impl AsyncRead for Batched {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         loop {
             if let Some(rest) = &mut self.rest {
                 ready!(rest.as_mut().poll(context));

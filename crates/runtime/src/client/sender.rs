@@ -12,7 +12,7 @@ use tower::BoxError;
 
 use super::pool::ResponseBody;
 use super::session::Sessions;
-use crate::report::innermost;
+use super::transport::describe;
 
 const MOST_RETRIES: u32 = 5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -28,7 +28,7 @@ pub(super) struct Sender {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot reach {server}: {}", innermost(&**cause))]
+#[error("cannot reach {server}: {}", describe(&**cause))]
 struct Unreachable {
     server: String,
     cause: BoxError,

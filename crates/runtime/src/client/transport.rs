@@ -1,6 +1,7 @@
 //! GET requests through `Client::send`. The client's higher-level calls hide the content type, and assume that errors
 //! are JSON.
 
+use std::error::Error;
 use std::io;
 
 use futures::{StreamExt, TryStreamExt};
@@ -86,14 +87,25 @@ fn excerpt(body: &[u8]) -> String {
 }
 
 fn broken(error: &kube::Error) -> SourceError {
-    let cause = innermost(error);
-    let io_error = cause.downcast_ref::<io::Error>().or_else(|| cause.downcast_ref::<h2::Error>()?.get_io());
-    match io_error.map(io::Error::kind) {
-        // rustls describes this ordinary case at length.
-        Some(io::ErrorKind::UnexpectedEof) => SourceError::Connection("the connection was cut".into()),
+    match io_kind(error) {
+        Some(io::ErrorKind::UnexpectedEof) => SourceError::Connection(describe(error)),
         Some(io::ErrorKind::TimedOut) => SourceError::Timeout(LONGEST_SILENCE),
-        _ => SourceError::Connection(format!("the connection broke: {cause}")),
+        _ => SourceError::Connection(format!("the connection broke: {}", describe(error))),
     }
+}
+
+/// The first cause of a failed connection.
+pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
+    match io_kind(error) {
+        // rustls describes this ordinary case at length.
+        Some(io::ErrorKind::UnexpectedEof) => "the connection was cut".into(),
+        _ => innermost(error).to_string(),
+    }
+}
+
+fn io_kind(error: &(dyn Error + 'static)) -> Option<io::ErrorKind> {
+    let cause = innermost(error);
+    cause.downcast_ref::<io::Error>().or_else(|| cause.downcast_ref::<h2::Error>()?.get_io()).map(io::Error::kind)
 }
 
 fn connection_error(error: &kube::Error) -> SourceError {

@@ -95,7 +95,7 @@ impl Health {
         let earlier = self.failing.remove(&failure.namespace);
         let since = earlier.as_ref().map_or_else(Instant::now, |&(since, _)| since);
         self.failing.insert(failure.namespace.clone(), (since, failure.clone()));
-        earlier.is_none_or(|(_, earlier)| earlier.cause.code() != failure.cause.code())
+        earlier.is_none_or(|(_, earlier)| !earlier.cause.is_like(&failure.cause))
     }
 
     pub(super) fn stop(&mut self) {
