@@ -19,9 +19,12 @@ var applicationVersion = schema.GroupVersion{Group: "bench.example", Version: "v
 // newInformer builds what a generated informer factory would, without linking the other API groups.
 func newInformer(options settings) cache.SharedIndexInformer {
 	lister := cache.NewListWatchFromClient(newClient(options), options.Resource, "", fields.Everything())
-	if list := lister.ListWithContextFunc; options.List == "paged" {
+	if list := lister.ListWithContextFunc; options.List == "paged" || options.List == "whole" {
 		lister.ListWithContextFunc = func(ctx context.Context, asked metav1.ListOptions) (runtime.Object, error) {
 			asked.ResourceVersion = ""
+			if options.List == "whole" {
+				asked.Limit = 0
+			}
 			return list(ctx, asked)
 		}
 	}

@@ -1,9 +1,13 @@
-//! Reads a consistent list over the same client as Lookout, and discards the bytes.
+//! Reads a consistent list just as Lookout does, and discards the bytes.
 
-use anyhow::ensure;
-use http_body_util::BodyExt;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube_lookout::ResourceType;
 use kube_lookout::client::Connect;
-use lookout_bench::contender::{List, Settings, reply};
+use kube_lookout::source::{Request, Source, Verb};
+use lookout_bench::contender::{Application, List, Resource, Settings, reply};
 
 const END_OF_STREAM: &[u8] = b"k8s.io/initial-events-end";
 /// The closing bookmark is the last thing sent, and is shorter than this.
@@ -20,22 +24,20 @@ async fn main() -> anyhow::Result<()> {
 
 async fn read(settings: Settings) -> anyhow::Result<usize> {
     let client = Connect::default().kubeconfig(settings.kubeconfig).connect().await?;
-    let query = match settings.list {
-        List::Streaming => {
-            "?watch=true&allowWatchBookmarks=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan"
-        }
-        _ => "",
+    let verb = match settings.list {
+        List::Streaming => Verb::StreamList { timeout: Duration::from_secs(300) },
+        _ => Verb::List { limit: None, continue_token: None },
     };
-    let request = http::Request::get(format!("{}{query}", settings.resource.path()))
-        .header("Accept", "application/vnd.kubernetes.protobuf,application/json");
-    let response = client.send(request.body(Vec::new().into())?).await?;
-    ensure!(response.status().is_success(), "the server answered {}", response.status());
-
-    let (mut body, mut tail, mut bytes) = (response.into_body(), Vec::new(), 0);
+    let resource = match settings.resource {
+        Resource::Pods => ResourceType::of::<Pod>(),
+        Resource::Applications => ResourceType::of::<Application>(),
+        Resource::Secrets => ResourceType::of::<Secret>(),
+    };
+    let mut response = client.open(Request::new(resource, verb)).await?;
+    let (_batching, mut tail, mut bytes) = (response.read_in_batches(), Vec::new(), 0);
     while memchr::memmem::find(&tail, END_OF_STREAM).is_none()
-        && let Some(frame) = body.frame().await
+        && let Some(chunk) = response.try_next().await?
     {
-        let chunk = frame?.into_data().unwrap_or_default();
         bytes += chunk.len();
         tail.extend_from_slice(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));

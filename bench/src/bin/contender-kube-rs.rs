@@ -32,6 +32,7 @@ async fn run<T: Sampled + Clone + Debug + DeserializeOwned + Send + Sync + 'stat
     config.proxy_url = None;
     let watching = match settings.list {
         List::Streaming => watcher::Config::default().streaming_lists(),
+        List::Whole => watcher::Config { page_size: None, ..watcher::Config::default() },
         _ => watcher::Config::default(),
     };
     let (store, writer) = reflector::store_shared::<T>(SUBSCRIBER_BUFFER);

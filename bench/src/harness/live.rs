@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ObjectMeta, Patch};
 use kube::{Api, ResourceExt};
-use kube_lookout_testkit::proxy::{Fault, FaultProxy};
+use kube_lookout_testkit::proxy::{Fault, FaultProxy, Request};
 use serde_json::json;
 
 use super::Bench;
@@ -118,10 +118,12 @@ pub(super) fn relists(bench: &Bench<'_>, cluster: &Cluster) -> anyhow::Result<()
             });
             // Any watch that is cut within a second counts as failed, and client-go then relists without asking.
             std::thread::sleep(Duration::from_millis(1500));
+            proxy.take_requests();
             proxy.cut();
             has_expired.recv_timeout(Duration::from_secs(120)).context("it did not try to resume its watch")?;
-            // Its watch is gone, so it can learn of this only by listing.
             process.ask(&Command::Await { version: mark(round)? })?;
+            let is_list = |request: &Request| !request.is_resumed_watch() && !request.is_history_check();
+            ensure!(proxy.take_requests().iter().any(is_list), "it did not list again");
         }
         let extra = process.peak()? - before;
         process.contents(cluster.count)?;

@@ -81,6 +81,13 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
+    let names: Vec<_> = Contender::all().iter().map(ToString::to_string).collect();
+    for word in &options.contenders {
+        anyhow::ensure!(
+            names.iter().any(|name| name.contains(word)),
+            "no contender is named {word:?}; there are {names:?}"
+        );
+    }
     let programs = std::env::current_exe()?.parent().context("the harness is in no folder")?.into();
     let bench = Bench { options, programs, runtime: tokio::runtime::Runtime::new()?, samples: Samples::default() };
     let outcome = bench.measure();

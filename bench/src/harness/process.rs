@@ -42,8 +42,10 @@ impl Contender {
             [(ClientGo, Cached), (ClientGo, Paged), (ClientGo, Streaming), (KubeRs, Paged), (KubeRs, Streaming)];
         let peers =
             peers.into_iter().flat_map(|(family, list)| [false, true].map(|strip| Self { family, list, strip }));
-        let floors = [Whole, Streaming].map(|list| Self { family: Floor, list, strip: false });
-        [LOOKOUT].into_iter().chain(peers).chain(floors).collect()
+        // One response is decoded whole before anything can be stripped from it.
+        let others = [(ClientGo, Whole), (KubeRs, Whole), (Floor, Whole), (Floor, Streaming)];
+        let others = others.map(|(family, list)| Self { family, list, strip: false });
+        [LOOKOUT].into_iter().chain(peers).chain(others).collect()
     }
 
     pub(super) fn start(

@@ -41,13 +41,14 @@ pub(super) fn latency(bench: &Bench<'_>, recording: &Recording) -> anyhow::Resul
         let mut replay = Replay::start(bench, recording, contender, SUBSCRIBERS)?;
         replay.list(1)?;
         replay.send_marker()?;
-        replay.settle()?;
-        let start = Instant::now();
+        let (before, start) = (replay.settle()?, Instant::now());
         for (number, (pod, restarts)) in (0..).zip(changes(recording, u32::MAX).take(PACED_EVENTS)) {
             sleep((PACE * number).saturating_sub(start.elapsed()));
             replay.send_timed(pod, Variant { rollout: 0, restarts })?;
         }
-        let figures = pick(&replay.settle()?, &["p99"]);
+        let after = replay.settle()?;
+        let (seen, figures) = (after["events"] - before["events"], pick(&after, &["p99"]));
+        ensure!(seen == PACED_EVENTS as f64, "a subscriber had {seen} events of {PACED_EVENTS}");
         // The versions are times, so the digests differ.
         replay.process.contents(recording.pods()).map(|_| figures)
     })

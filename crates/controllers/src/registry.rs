@@ -1,15 +1,10 @@
 use std::fmt;
 use std::str::FromStr;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
-use kube_lookout::Informers;
-use kube_lookout::informer::SyncError;
-use tokio_util::sync::CancellationToken;
+use kube_lookout::Manager;
 
 use crate::cluster::service_account;
 use crate::workloads::{replicaset, scheduler};
-use crate::write::with_deadline;
 
 /// Every controller.
 pub const CONTROLLERS: &[Registration] = &[
@@ -18,21 +13,21 @@ pub const CONTROLLERS: &[Registration] = &[
         group: "workloads",
         on_by_default: true,
         summary: "Keeps the right number of pods for each ReplicaSet",
-        run: |environment| replicaset::run(environment).boxed(),
+        add_to: replicaset::add_to,
     },
     Registration {
         name: "scheduler",
         group: "workloads",
         on_by_default: false,
         summary: "Binds pods to nodes that have room for them",
-        run: |environment| scheduler::run(environment).boxed(),
+        add_to: scheduler::add_to,
     },
     Registration {
         name: "serviceaccount",
         group: "cluster",
         on_by_default: true,
         summary: "Gives each namespace its default ServiceAccount",
-        run: |environment| service_account::run(environment).boxed(),
+        add_to: service_account::add_to,
     },
 ];
 
@@ -47,15 +42,7 @@ pub struct Registration {
     pub on_by_default: bool,
     /// What it does, in a line.
     pub summary: &'static str,
-    run: fn(Environment) -> BoxFuture<'static, Result<(), SyncError>>,
-}
-
-/// What every controller is given.
-#[derive(Clone)]
-pub(crate) struct Environment {
-    pub(crate) client: kube::Client,
-    pub(crate) informers: Informers,
-    pub(crate) stop: CancellationToken,
+    add_to: fn(&Manager),
 }
 
 /// Some controllers, parsed from a list such as `*,scheduler,-replicaset`: `*` is the defaults, and `-` removes one.
@@ -70,14 +57,6 @@ pub struct Selection {
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct SelectionError(String);
-
-/// A controller that could not start.
-#[derive(Debug, thiserror::Error)]
-#[error("the {controller} controller cannot start")]
-pub struct RunError {
-    controller: &'static str,
-    source: SyncError,
-}
 
 impl Selection {
     /// Whether the list had `*`.
@@ -103,28 +82,9 @@ impl Selection {
         self.controllers().any(|controller| controller.name == name)
     }
 
-    /// Runs them until `stop` completes or one fails, then waits for their work in flight.
-    ///
-    /// They read through `informers`, so they share watches with each other and with the caller.
-    pub async fn run(
-        &self,
-        client: kube::Client,
-        informers: Informers,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), RunError> {
-        let environment = Environment { client: with_deadline(client), informers, stop: CancellationToken::new() };
-        let run = async |controller: &Registration| {
-            let _stops_the_others = environment.stop.clone().drop_guard();
-            (controller.run)(environment.clone())
-                .await
-                .map_err(|source| RunError { controller: controller.name, source })
-        };
-        let relay_stop = async {
-            environment.stop.run_until_cancelled(stop).await;
-            environment.stop.cancel();
-        };
-        let (outcomes, ()) = futures::join!(join_all(self.controllers().map(run).collect::<Vec<_>>()), relay_stop);
-        outcomes.into_iter().collect()
+    /// Adds them to a manager, which must cache the kinds that they watch.
+    pub fn add_to(&self, manager: &Manager) {
+        self.controllers().for_each(|controller| (controller.add_to)(manager));
     }
 }
 

@@ -9,7 +9,11 @@
 //! | [`cache`] | Keep each [`Object`] packed, and decode it into whatever type a reader asks for |
 //! | [`informer`] | Share one watch among any number of readers, indexes and subscribers |
 //! | [`queue`] | Hand keys to workers, one at a time, with delays and retries |
-//! | [`controller`] | Run a reconcile function for each object that changes |
+//! | [`context`] | Give a reconciler reads that subscribe, and writes that it sees at once |
+//! | [`controller`] | Run a reconcile function for each key that needs it |
+//! | [`manager`] | Run controllers together |
+//!
+//! To write an operator, begin at [`Manager`]. The lower stages can also be used alone:
 //!
 //! ```no_run
 //! use k8s_openapi::api::core::v1::Pod;
@@ -28,10 +32,15 @@
 //! ```
 
 mod backoff;
+mod bucket;
 pub mod cache;
 pub mod client;
+mod cluster;
+pub mod context;
 pub mod controller;
+pub mod events;
 pub mod informer;
+pub mod manager;
 pub mod queue;
 mod reflector;
 mod report;
@@ -41,6 +50,7 @@ pub mod selector;
 pub mod source;
 
 pub use backoff::Backoff;
+pub use bucket::TokenBucket;
 pub use kube_lookout_wire::PathError;
 pub use report::report;
 pub use resource::ResourceType;
@@ -48,6 +58,8 @@ pub use scope::{NamespaceSet, Scope};
 #[doc(no_inline)]
 pub use {
     cache::{Object, ObjectKey, Query},
+    context::Context,
     controller::{Action, Controller},
     informer::{Event, Informer, Informers},
+    manager::Manager,
 };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use kube_lookout_wire::{PathError, Transform};
 use tokio::sync::watch;
 
+use crate::ResourceType;
 use crate::selector::{FieldSelector, LabelSelector, SelectorError};
 
 /// Which objects of a resource an informer holds, and how much of each. The server does the selecting.
@@ -85,6 +86,15 @@ impl Scope {
     /// stay. A built-in kind's optional text reads as absent when it is empty.
     pub fn blanking(self, path: &str) -> Result<Self, PathError> {
         Ok(Self { transform: self.transform.blanking(path)?, ..self })
+    }
+
+    /// Whether the server leaves out some objects of a namespace.
+    pub(crate) fn is_selective(&self) -> bool {
+        self.labels != LabelSelector::default() || self.fields != FieldSelector::default()
+    }
+
+    pub(crate) fn applied_to(self, resource: &ResourceType) -> Self {
+        if resource.is_namespaced() { self } else { Self { namespaces: Namespaces::All, ..self } }
     }
 
     fn within(namespaces: Namespaces) -> Self {

@@ -12,7 +12,7 @@ use kube::core::Status;
 pub use kube_lookout_wire::Encoding;
 
 use crate::ResourceType;
-use crate::client::{Listing, Lists};
+use crate::client::Lists;
 use crate::selector::{FieldSelector, LabelSelector};
 
 /// Answers lists and watches as an API server does. Retries and deadlines are the caller's job.
@@ -45,6 +45,14 @@ pub struct Request {
     pub encoding: Encoding,
     /// What to ask for.
     pub verb: Verb,
+}
+
+impl Request {
+    /// Asks for whole objects from the whole cluster, in the best encoding that the resource has.
+    pub fn new(resource: ResourceType, verb: Verb) -> Self {
+        let ((labels, fields), encoding) = (Default::default(), resource.wire_kind(false).best_encoding());
+        Self { resource, namespace: None, labels, fields, metadata_only: false, encoding, verb }
+    }
 }
 
 /// The three requests that a reflector makes.
@@ -89,8 +97,9 @@ impl Response {
         Self { encoding, body: body.boxed(), is_pinged: false, lists: None }
     }
 
-    /// Lets the connection save work at the price of a few milliseconds, until the result is dropped.
-    pub(crate) fn read_in_batches(&self) -> Option<Listing> {
+    /// Lets the connection save work at the price of a few milliseconds, until the result is dropped. It suits a list.
+    #[must_use]
+    pub fn read_in_batches(&self) -> Option<impl Send + Sync + use<>> {
         self.lists.as_ref().map(Lists::begin)
     }
 

@@ -3,6 +3,8 @@
 //! - [`ControlPlane`] runs etcd and kube-apiserver on loopback, and [`Kubectl`] is the real kubectl for it.
 //! - [`SimulatedNodes`] play the kubelet's part.
 //! - [`proxy`] stands between a client and the server, and breaks requests on cue.
+//! - [`CrashCheck`] kills an operator at each of its writes, and compares the outcomes.
+//! - [`Fixture`] calls a reconciler on a few objects, with no server.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
 //!
 //! ```no_run
@@ -21,7 +23,9 @@
 
 mod binaries;
 mod control_plane;
+mod crash;
 mod error;
+mod fixture;
 mod kubectl;
 mod nodes;
 pub mod proxy;
@@ -31,7 +35,9 @@ mod wait;
 
 pub use binaries::Binaries;
 pub use control_plane::{Backup, Builder, ControlPlane};
+pub use crash::CrashCheck;
 pub use error::Error;
+pub use fixture::Fixture;
 pub use kubectl::Kubectl;
 pub use nodes::SimulatedNodes;
 pub use wait::eventually;

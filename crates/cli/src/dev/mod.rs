@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ServiceAccount;
-use kube_lookout::{Event, Informers, Scope};
+use kube_lookout::{Event, Informers, Manager, Scope};
 use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -113,9 +113,10 @@ impl Dev {
     }
 
     async fn start_services(&self, Services { client, informers, tasks, stop }: &mut Services) -> anyhow::Result<()> {
-        let (controllers, stopped) = (self.controllers.clone(), stop.clone().cancelled_owned());
-        let (their_client, their_informers) = (client.clone(), informers.clone());
-        tasks.spawn(async move { Ok(controllers.run(their_client, their_informers, stopped).await?) });
+        let manager = Manager::builder("lookout").client(client.clone()).informers(informers.clone()).build().await?;
+        self.controllers.add_to(&manager);
+        let stopped = stop.clone().cancelled_owned();
+        tasks.spawn(async move { Ok(manager.run_until(stopped).await?) });
         tokio::spawn(unserved::warn(informers, &self.controllers));
 
         let nodes = SimulatedNodes::new(client.clone(), informers);

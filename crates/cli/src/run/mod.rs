@@ -3,7 +3,7 @@
 mod upstream;
 
 use anyhow::{bail, ensure};
-use kube_lookout::Informers;
+use kube_lookout::Manager;
 use kube_lookout_controllers::Selection;
 use tokio_util::sync::CancellationToken;
 
@@ -28,12 +28,13 @@ impl Run {
             tracing::warn!("there is no leader election, so run only one replica");
         }
         tracing::info!(controllers = %self.controllers, "starting");
-        let informers = Informers::new(client.clone());
+        let manager = Manager::builder("lookout").client(client).build().await?;
+        self.controllers.add_to(&manager);
         let stopping = async {
             stop.cancelled().await;
             tracing::info!("stopping once the work in flight is done");
         };
-        Ok(self.controllers.run(client, informers, stopping).await?)
+        Ok(manager.run_until(stopping).await?)
     }
 
     async fn prepare(&self) -> anyhow::Result<kube::Client> {

@@ -44,11 +44,12 @@ fn a_wrong_kubeconfig_is_named_with_what_is_wrong() {
 fn what_kubectl_accepts_is_no_error() {
     let token = CLUSTER.kubectl().run(["config", "view", "--raw", "-o", "jsonpath={..token}"]).unwrap();
     let token_file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&token_file, token + "\n").unwrap();
+    fs::write(&token_file, format!("{token}\n")).unwrap();
     for (pointer, value) in [
         ("/current-context", json!("")),
         ("/contexts/0/context", json!({"cluster": "lookout", "user": "lookout", "namespace": ""})),
         ("/users/0/user", json!({"tokenFile": token_file.path()})),
+        ("/users/0/user", json!({"token": token, "tokenFile": "", "client-key": ""})),
     ] {
         let first = kubeconfig_with(pointer, value);
         let files = std::env::join_paths([first.path(), &CLUSTER.kubeconfig()]).unwrap();
@@ -101,4 +102,22 @@ fn in_json_the_error_is_a_log_line() {
     let output = lookout("missing.yaml", "watch pods --log-format json").output().unwrap();
     let line: Value = serde_json::from_slice(&output.stderr).unwrap();
     assert_eq!((&line["level"], &line["message"]), (&json!("ERROR"), &json!("no kubeconfig found at missing.yaml")));
+}
+
+#[test]
+fn a_dead_proxy_is_named_without_its_login_and_no_proxy_applies_only_to_the_environments() {
+    // Bound for the whole test so that no one else has it, but never listening.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let dead = socket.local_addr().unwrap();
+    let (proxy, through) = (format!("http://me:secret@{dead}"), format!("through the proxy {dead}: "));
+    // This spelling of 127.0.0.1 is not exempt as loopback.
+    let server = format!("http://127.1:{}", dead.port());
+    for (named, no_proxy, cause) in
+        [("", "other", &*through), ("", "*", &format!("{server}: ")), (&proxy, "*", &through)]
+    {
+        let config = kubeconfig_with("/clusters/0/cluster", json!({"server": server, "proxy-url": named}));
+        let mut command = lookout(config.path(), "watch pods");
+        assert_fails(command.env("HTTPS_PROXY", &proxy).env("NO_PROXY", no_proxy).env_remove("no_proxy"), 1, &[cause]);
+    }
 }

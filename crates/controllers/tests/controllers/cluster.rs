@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::BoxFuture;
-use kube_lookout::Informers;
 use kube_lookout::source::{Request, Response, Source, SourceError};
+use kube_lookout::{Informers, Manager};
 use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::{ControlPlane, Kubectl, SimulatedNodes, eventually};
 use serde_json::{Value, json};
@@ -32,8 +32,10 @@ impl Cluster {
         let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client.clone()));
         runtime.spawn(nodes.clone().run(pending()));
         runtime.spawn(async move {
-            let selection: Selection = "*,scheduler".parse().unwrap();
-            selection.run(client.clone(), Informers::new(Lagging(client)), pending()).await.unwrap();
+            let builder = Manager::builder("test").client(client.clone()).informers(Informers::new(Lagging(client)));
+            let manager = builder.build().await.unwrap();
+            "*,scheduler".parse::<Selection>().unwrap().add_to(&manager);
+            manager.run_until(pending()).await.unwrap();
         });
         Self { plane, nodes, runtime }
     }

@@ -1,11 +1,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use kube_lookout_wire::{Kind, ManagedFields, Metadata, Packed, Packer, RawObject};
+use kube_lookout_wire::{Encoding, Error, Kind, ManagedFields, Metadata, Packed, Packer, RawObject};
 use serde_json::Value;
 
-use super::DecodedCache;
 use super::common::{Common, Interner};
+use super::{DecodedCache, Labels, ObjectKey, OwnerRef, ordinal};
 use crate::ResourceType;
 use crate::reflector::Received;
 
@@ -25,6 +25,11 @@ impl Origin {
             resource,
         }
     }
+
+    /// For objects that were read from the server, and belong to no cache.
+    pub(crate) fn uncached(resource: ResourceType, metadata_only: bool) -> Arc<Self> {
+        Arc::new(Self { kind: resource.wire_kind(metadata_only), decoded: None, resource })
+    }
 }
 
 /// One state of one object.
@@ -43,6 +48,51 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// An entry that shares nothing and is not compressed, for an object that will not be kept long.
+    pub(crate) fn alone(origin: &Arc<Origin>, object: RawObject<'_>) -> Result<Arc<Self>, Error> {
+        let metadata = origin.kind.scan(object)?;
+        Ok(Self::new(&metadata, Interner::default().intern(origin, &metadata), Packed::plain(object), next_serial()))
+    }
+
+    pub(crate) fn from_json(resource: &ResourceType, object: &Value) -> Result<Arc<Self>, Error> {
+        let json = object.to_string();
+        Self::alone(
+            &Origin::uncached(resource.clone(), false),
+            RawObject { encoding: Encoding::Json, bytes: json.as_bytes() },
+        )
+    }
+
+    fn new(metadata: &Metadata<'_>, common: Arc<Common>, packed: Packed, serial: u64) -> Arc<Self> {
+        let Metadata { name, uid, resource_version, .. } = metadata;
+        Arc::new(Self {
+            common,
+            identity: [&**name, uid, resource_version].concat().into(),
+            uid_start: name.len() as u32,
+            version_start: (name.len() + uid.len()) as u32,
+            generation: metadata.generation,
+            deleting: metadata.deleting,
+            was_decoded: AtomicBool::new(false),
+            serial,
+            packed,
+        })
+    }
+
+    pub(crate) fn key(&self) -> ObjectKey {
+        ObjectKey::new(self.namespace(), self.name())
+    }
+
+    pub(crate) fn labels(&self) -> Labels<'_> {
+        self.common.labels()
+    }
+
+    pub(crate) fn controller(&self) -> Option<OwnerRef<'_>> {
+        self.common.owners().find(|owner| owner.controller)
+    }
+
+    pub(crate) fn is_older_than(&self, version: &str) -> bool {
+        ordinal(self.resource_version()) < ordinal(version)
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.identity[..self.uid_start as usize]
     }
@@ -104,8 +154,7 @@ impl EntryMaker {
     }
 
     pub(crate) fn make(&mut self, item: &Received<'_>) -> Arc<Entry> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        self.build(item, SERIAL.fetch_add(1, Ordering::Relaxed))
+        self.build(item, next_serial())
     }
 
     /// The same state, in new allocations.
@@ -117,18 +166,13 @@ impl EntryMaker {
     }
 
     fn build(&mut self, Received { object, metadata }: &Received<'_>, serial: u64) -> Arc<Entry> {
-        let Metadata { name, uid, resource_version, namespace, generate_name, .. } = metadata;
+        let Metadata { namespace, generate_name, .. } = metadata;
         let family = (!generate_name.is_empty()).then_some((&**namespace, &**generate_name));
-        Arc::new(Entry {
-            common: self.interner.intern(&self.origin, metadata),
-            identity: [&**name, uid, resource_version].concat().into(),
-            uid_start: name.len() as u32,
-            version_start: (name.len() + uid.len()) as u32,
-            generation: metadata.generation,
-            deleting: metadata.deleting,
-            was_decoded: AtomicBool::new(false),
-            serial,
-            packed: self.packer.pack(*object, family),
-        })
+        Entry::new(metadata, self.interner.intern(&self.origin, metadata), self.packer.pack(*object, family), serial)
     }
+}
+
+fn next_serial() -> u64 {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    SERIAL.fetch_add(1, Ordering::Relaxed)
 }

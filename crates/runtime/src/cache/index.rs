@@ -58,12 +58,7 @@ type ReadEntry<R> = Box<dyn Fn(&Entry) -> Result<R, DecodeError> + Send + Sync>;
 
 impl<R> Reader<R> {
     pub(super) fn new<V: DeserializeOwned>(read: impl Fn(V) -> Result<R, String> + Send + Sync + 'static) -> Self {
-        let read = move |entry: &Entry| {
-            let outcome = catch_unwind(AssertUnwindSafe(|| object::view(entry, ManagedFields::Skip).map(&read)));
-            let outcome = outcome.unwrap_or_else(|panic| Ok(Err(format!("the index {}", report_panic(&*panic)))))?;
-            outcome.map_err(|cause| DecodeError::new::<V>(entry, cause))
-        };
-        Self { read: Box::new(read), unfit: BTreeMap::new() }
+        Self { read: Box::new(move |entry| read_isolated(entry, &read)), unfit: BTreeMap::new() }
     }
 
     pub(super) fn read(&mut self, slot: Slot, entry: Option<&Entry>) -> Option<R> {
@@ -74,6 +69,16 @@ impl<R> Reader<R> {
     pub(crate) fn unfit(&self) -> impl Iterator<Item = &DecodeError> {
         self.unfit.values()
     }
+}
+
+/// Calls a user's function on a view of an object. A panic becomes an error that names the object.
+pub(crate) fn read_isolated<V: DeserializeOwned, R>(
+    entry: &Entry,
+    read: impl FnOnce(V) -> Result<R, String>,
+) -> Result<R, DecodeError> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| object::view(entry, ManagedFields::Skip).map(read)));
+    let outcome = outcome.unwrap_or_else(|panic| Ok(Err(format!("the index {}", report_panic(&*panic)))))?;
+    outcome.map_err(|cause| DecodeError::new::<V>(entry, cause))
 }
 
 /// Files each object under the keys that a user's function gives for it.

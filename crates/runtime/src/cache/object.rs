@@ -34,7 +34,7 @@ impl DecodeError {
     pub(super) fn new<V>(entry: &Entry, cause: String) -> Self {
         Self {
             resource: entry.common.origin.resource.clone(),
-            key: ObjectKey::new(entry.namespace(), entry.name()),
+            key: entry.key(),
             type_name: std::any::type_name::<V>(),
             cause,
         }
@@ -58,7 +58,7 @@ impl<T> Object<T> {
 
     /// The namespace and name.
     pub fn key(&self) -> ObjectKey {
-        ObjectKey::new(self.namespace(), self.name())
+        self.entry.key()
     }
 
     /// Tells this object from an earlier or later one of the same name.
@@ -83,7 +83,7 @@ impl<T> Object<T> {
 
     /// The labels.
     pub fn labels(&self) -> Labels<'_> {
-        self.entry.common.labels()
+        self.entry.labels()
     }
 
     /// The owner references.
@@ -93,7 +93,7 @@ impl<T> Object<T> {
 
     /// The owner that controls it, if one does.
     pub fn controller(&self) -> Option<OwnerRef<'_>> {
-        self.owners().find(|owner| owner.controller)
+        self.entry.controller()
     }
 
     /// The resource that it belongs to.

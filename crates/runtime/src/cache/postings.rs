@@ -8,10 +8,10 @@ use foldhash::{HashMap, HashSet};
 pub(crate) type Slot = usize;
 
 /// The slots filed under each key.
-pub(super) struct Postings<K>(HashMap<K, Slots>);
+pub(crate) struct Postings<K>(HashMap<K, Slots>);
 
 /// Many keys have one slot, which needs no allocation.
-pub(super) enum Slots {
+pub(crate) enum Slots {
     One(Slot),
     Many(Box<HashSet<Slot>>),
 }
@@ -23,7 +23,7 @@ impl<K> Default for Postings<K> {
 }
 
 impl<K: Hash + Eq> Postings<K> {
-    pub(super) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&Slots>
+    pub(crate) fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<&Slots>
     where
         K: Borrow<Q>,
     {
@@ -31,11 +31,11 @@ impl<K: Hash + Eq> Postings<K> {
     }
 
     /// The key that is already filed and equals this one.
-    pub(super) fn key(&self, key: &K) -> Option<&K> {
+    pub(crate) fn key(&self, key: &K) -> Option<&K> {
         self.0.get_key_value(key).map(|(filed, _)| filed)
     }
 
-    pub(super) fn insert(&mut self, key: K, slot: Slot) {
+    pub(crate) fn insert(&mut self, key: K, slot: Slot) {
         let slots = self.0.entry(key).or_insert(Slots::One(slot));
         match slots {
             Slots::One(only) if *only == slot => {}
@@ -44,7 +44,7 @@ impl<K: Hash + Eq> Postings<K> {
         }
     }
 
-    pub(super) fn remove(&mut self, key: K, slot: Slot) {
+    pub(crate) fn remove(&mut self, key: K, slot: Slot) {
         let Entry::Occupied(mut filed) = self.0.entry(key) else { return };
         let is_empty = match filed.get_mut() {
             Slots::One(only) => *only == slot,
@@ -57,14 +57,14 @@ impl<K: Hash + Eq> Postings<K> {
 }
 
 impl Slots {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::One(_) => 1,
             Self::Many(many) => many.len(),
         }
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = Slot> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Slot> {
         let (one, many) = match self {
             Self::One(only) => (Some(*only), None),
             Self::Many(many) => (None, Some(many.iter().copied())),

@@ -1,3 +1,4 @@
+use crate::ResourceType;
 use crate::selector::LabelSelector;
 
 /// Which objects to read from a cache. Both the namespace and the labels are looked up in an index.
@@ -16,6 +17,14 @@ impl Query {
     /// The objects in one namespace.
     pub fn namespace(name: impl Into<String>) -> Self {
         Self { namespace: Some(name.into()), ..Self::default() }
+    }
+
+    pub(crate) fn applied_to(&self, resource: &ResourceType) -> Self {
+        Self { namespace: self.namespace.clone().filter(|_| resource.is_namespaced()), labels: self.labels.clone() }
+    }
+
+    pub(crate) fn includes(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
     }
 
     /// Narrows the query by labels.

@@ -1,10 +1,12 @@
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use hashbrown::HashTable;
+use parking_lot::RwLock;
 use slab::Slab;
+use tokio::time::Instant;
 
 use super::Entry;
 use super::index::{Index, LabelIndex};
@@ -20,7 +22,27 @@ pub(crate) enum Change {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct IndexId(u64);
+pub(crate) enum IndexId {
+    /// It goes with its handle.
+    Numbered(u64),
+    /// It stays.
+    OfType(TypeId),
+}
+
+/// How far the entries of a namespace have come.
+#[derive(Clone, Copy)]
+pub(crate) struct Progress {
+    /// Of the last list or event, if versions have an order.
+    pub(crate) version: Option<u128>,
+    pub(crate) list_began: Instant,
+}
+
+impl Change {
+    pub(crate) fn latest(&self) -> &Arc<Entry> {
+        let (Self::Added(entry) | Self::Updated { new: entry, .. } | Self::Deleted { last: entry, .. }) = self;
+        entry
+    }
+}
 
 /// The current entries of one informer, and their indexes.
 #[derive(Default)]
@@ -28,8 +50,10 @@ pub(crate) struct Store {
     slots: Slab<Arc<Entry>>,
     /// By namespace, then by name, so the namespace index costs nothing.
     names: HashMap<Box<str>, HashTable<Slot>>,
-    /// The namespaces that have been listed one by one.
-    listed: HashSet<Box<str>>,
+    /// Of the namespaces that have been listed one by one.
+    listed: HashMap<Box<str>, Progress>,
+    /// Of a list of them all.
+    listed_at_once: Option<Progress>,
     /// Built by the first query that can use it.
     labels: OnceLock<LabelIndex>,
     custom: HashMap<IndexId, Box<dyn Index>>,
@@ -46,7 +70,30 @@ impl Store {
     }
 
     pub(crate) fn has_listed(&self, namespace: &str) -> bool {
-        self.listed.contains(namespace)
+        self.listed.contains_key(namespace)
+    }
+
+    pub(crate) fn listed_namespaces(&self) -> impl Iterator<Item = &str> {
+        self.listed.keys().map(|name| &**name)
+    }
+
+    pub(crate) fn progress(&self, namespace: &str) -> Option<Progress> {
+        self.listed_at_once.or_else(|| self.listed.get(namespace).copied())
+    }
+
+    pub(crate) fn set_progress(&mut self, namespace: Option<&str>, progress: Progress) {
+        match namespace {
+            Some(namespace) => _ = self.listed.insert(namespace.into(), progress),
+            None => self.listed_at_once = Some(progress),
+        }
+    }
+
+    pub(crate) fn advance(&mut self, namespace: Option<&str>, version: Option<u128>) {
+        if let Some(progress) =
+            namespace.map_or(self.listed_at_once.as_mut(), |namespace| self.listed.get_mut(namespace))
+        {
+            progress.version = version;
+        }
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
@@ -115,7 +162,6 @@ impl Store {
         for entry in listed {
             self.put(entry, changes);
         }
-        self.listed.extend(namespace.map(Box::from));
     }
 
     /// Removes a namespace that is no longer watched.
@@ -137,9 +183,21 @@ impl Store {
 
     pub(crate) fn add_index(&mut self, index: impl Index) -> IndexId {
         self.indexes_added += 1;
-        let id = IndexId(self.indexes_added);
+        let id = IndexId::Numbered(self.indexes_added);
         self.custom.insert(id, Box::new(self.filled(index)));
         id
+    }
+
+    /// Adds an index for good, unless the store has it.
+    pub(crate) fn ensure_index<I: Index>(this: &RwLock<Self>, id: TypeId, new: impl FnOnce() -> I) {
+        let id = IndexId::OfType(id);
+        if !this.read().custom.contains_key(&id) {
+            let mut store = this.write();
+            if !store.custom.contains_key(&id) {
+                let index = store.filled(new());
+                store.custom.insert(id, Box::new(index));
+            }
+        }
     }
 
     /// The caller drops the index once the store is unlocked, since the user's function may own anything.

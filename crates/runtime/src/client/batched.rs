@@ -5,6 +5,7 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,18 +20,25 @@ const FULL_BATCH: usize = 512 << 10;
 
 /// Counts the lists that are arriving on a client's connections.
 #[derive(Clone, Default)]
-pub(crate) struct Lists(Arc<Arc<()>>);
+pub(crate) struct Lists(Arc<AtomicUsize>);
 
 /// Counts as one list until it is dropped.
-pub(crate) struct Listing(#[expect(dead_code, reason = "it is counted, not read")] Arc<()>);
+pub(crate) struct Listing(Lists);
 
 impl Lists {
     pub(crate) fn begin(&self) -> Listing {
-        Listing(Arc::clone(&self.0))
+        self.0.fetch_add(1, Ordering::Relaxed);
+        Listing(self.clone())
     }
 
     fn any(&self) -> bool {
-        Arc::strong_count(&*self.0) > 1
+        self.0.load(Ordering::Relaxed) > 0
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.0.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

@@ -7,9 +7,9 @@ use http::header::{HeaderValue, USER_AGENT};
 use kube::Client;
 
 use super::kubeconfig;
-use super::sender::{Limiter, Sender};
+use super::sender::Sender;
 use super::session::Sessions;
-use crate::report::report;
+use crate::TokenBucket;
 
 const AGENT: &str = concat!("lookout/", env!("CARGO_PKG_VERSION"));
 
@@ -61,7 +61,7 @@ impl Connect {
 
     /// Builds a client. No request is made yet.
     pub async fn connect(self) -> Result<Client, ConnectError> {
-        let limiter = self.rate_limit.map(limiter).transpose()?;
+        let limiter = self.rate_limit.map(limiter).transpose()?.map(Into::into);
         let agent = self.program.map_or(AGENT.into(), |program| format!("{program} {AGENT}"));
         let agent =
             HeaderValue::try_from(&agent).map_err(|_| ConnectError(format!("{agent:?} cannot be a User-Agent")))?;
@@ -72,10 +72,13 @@ impl Connect {
         if !matches!(url.scheme_str(), Some("http" | "https")) {
             return Err(ConnectError(format!("the server address {url} must begin with https:// or http://")));
         }
-        let sessions = Sessions::open(config)
-            .await
-            .map_err(|error| ConnectError(format!("cannot set up a client for {url}: {}", report(&*error))))?;
-        let sender = Arc::new(Sender { server: url.to_string().trim_end_matches('/').into(), sessions, limiter });
+        // Without the proxy's login.
+        let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.authority()?.as_str().rsplit('@').next());
+        let route = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
+        let sessions = Sessions::open(config).await;
+        let sessions = sessions.map_err(|cause| ConnectError(format!("cannot set up a client for {url}: {cause}")))?;
+        let sender =
+            Arc::new(Sender { server: format!("{}{route}", url.to_string().trim_end_matches('/')), sessions, limiter });
         let send = move |request| {
             let sender = sender.clone();
             async move { sender.send(request).await }
@@ -84,9 +87,9 @@ impl Connect {
     }
 }
 
-fn limiter((per_second, burst): (f64, NonZeroU32)) -> Result<Limiter, ConnectError> {
+fn limiter((per_second, burst): (f64, NonZeroU32)) -> Result<TokenBucket, ConnectError> {
     if per_second >= 0.001 {
-        Ok(Limiter::new(Duration::from_secs_f64(per_second.recip()), burst))
+        Ok(TokenBucket::new(Duration::from_secs_f64(per_second.recip()), burst))
     } else {
         Err(ConnectError(format!("a rate limit must be at least 0.001 requests a second, not {per_second}")))
     }

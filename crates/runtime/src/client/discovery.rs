@@ -134,7 +134,7 @@ impl Discovery {
 
 async fn fetch<T: DeserializeOwned>(client: &kube::Client, path: &str) -> Result<T, SourceError> {
     let body = async {
-        let response = transport::send(client, transport::get(path, AGGREGATED)).await?;
+        let response = transport::send(client, transport::get(path, AGGREGATED), Vec::new()).await?;
         transport::read_body(response, kube_lookout_wire::MAX_OBJECT_BYTES).await
     };
     let body = tokio::time::timeout(DEADLINE, body).await.map_err(|_| SourceError::Timeout(DEADLINE))??;

@@ -11,8 +11,8 @@ use crate::source::{Encoding, Request, Response, Source, SourceError, Verb};
 impl Source for kube::Client {
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>> {
         Box::pin(async move {
-            let uri = format!("{}?{}", path(&request)?, query(&request));
-            transport::send(self, transport::get(&uri, &accept(&request)).extension(SendOnce)).await
+            let uri = format!("{}?{}", path(&request.resource, request.namespace.as_deref(), &[])?, query(&request));
+            transport::send(self, transport::get(&uri, &accept(&request)).extension(SendOnce), Vec::new()).await
         })
     }
 
@@ -33,19 +33,25 @@ fn accept(request: &Request) -> String {
     offers.join(",")
 }
 
-fn path(request: &Request) -> Result<String, SourceError> {
-    let api = request.resource.api();
+/// `rest` follows the name of the resource: that of an object, and of a subresource.
+pub(crate) fn path(resource: &ResourceType, namespace: Option<&str>, rest: &[&str]) -> Result<String, SourceError> {
+    let api = resource.api();
     let mut segments = if api.group.is_empty() { vec!["api"] } else { vec!["apis", &api.group] };
     segments.push(&api.version);
-    segments.extend(request.namespace.iter().flat_map(|namespace| ["namespaces", namespace]));
+    segments.extend(namespace.into_iter().flat_map(|namespace| ["namespaces", namespace]));
     segments.push(&api.plural);
-    // The server unescapes a path before it splits it, so escaping cannot keep these in their place.
-    match segments.iter().find(|segment| matches!(**segment, "" | "." | "..") || segment.contains('/')) {
+    segments.extend(rest);
+    match segments.iter().find(|segment| !is_path_segment(segment)) {
         Some(segment) => {
-            Err(SourceError::status(400, &format!("{segment:?} cannot be the name of a namespace or resource")))
+            Err(SourceError::status(400, &format!("{segment:?} cannot be the name of a namespace, resource or object")))
         }
         None => Ok(segments.iter().map(|segment| format!("/{}", escape(segment))).collect()),
     }
+}
+
+/// The server unescapes a path before it splits it, so escaping cannot keep the others in their place.
+pub(crate) fn is_path_segment(text: &str) -> bool {
+    !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
 
 fn query(request: &Request) -> String {

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{Context, KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::ConnectError;
 use super::dial::bare_host;
@@ -29,22 +29,27 @@ pub(super) async fn find(file: Option<PathBuf>, context: Option<String>) -> Resu
     if let Some(user) = missing_user(&merged, context.as_ref()) {
         return Err(ConnectError(format!("cannot use kubeconfig {}: it has no user named {user:?}", list(&files))));
     }
-    let named_proxies: Vec<http::Uri> =
-        merged.clusters.iter().filter_map(|named| named.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()).collect();
+    let named_proxy = named_proxy(&merged, context.as_ref());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
     let mut config =
         Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
-    // As in kubectl, a proxy from the environment does not apply to this machine.
-    config.proxy_url.take_if(|proxy| is_loopback(&config.cluster_url) && !named_proxies.contains(proxy));
+    // As in kubectl, only a proxy from the environment is subject to NO_PROXY, and it does not apply to this machine.
+    config.proxy_url = named_proxy.or(config.proxy_url.take().filter(|_| !is_loopback(&config.cluster_url)));
     Ok(config)
 }
 
 /// kubectl writes empty text for what is unset.
 fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
     let contexts = config.contexts.iter_mut().filter_map(|named| named.context.as_mut());
-    for text in
-        contexts.flat_map(|context| [&mut context.namespace, &mut context.user]).chain([&mut config.current_context])
-    {
+    let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
+    let users = config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
+    let texts = contexts
+        .flat_map(|context| [&mut context.namespace, &mut context.user])
+        .chain(clusters.flat_map(|cluster| {
+            [&mut cluster.tls_server_name, &mut cluster.proxy_url, &mut cluster.certificate_authority]
+        }))
+        .chain(users.flat_map(|user| [&mut user.token_file, &mut user.client_certificate, &mut user.client_key]));
+    for text in texts.chain([&mut config.current_context]) {
         text.take_if(|text| text.is_empty());
     }
     config
@@ -52,9 +57,18 @@ fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
 
 /// kube would connect anonymously instead.
 fn missing_user<'a>(config: &'a Kubeconfig, context: Option<&String>) -> Option<&'a String> {
-    let name = context.or(config.current_context.as_ref())?;
-    let user = config.contexts.iter().find(|named| named.name == *name)?.context.as_ref()?.user.as_ref()?;
+    let user = chosen(config, context)?.user.as_ref()?;
     config.auth_infos.iter().all(|named| named.name != *user).then_some(user)
+}
+
+fn named_proxy(config: &Kubeconfig, context: Option<&String>) -> Option<http::Uri> {
+    let name = &chosen(config, context)?.cluster;
+    config.clusters.iter().find(|named| named.name == *name)?.cluster.as_ref()?.proxy_url.as_ref()?.parse().ok()
+}
+
+fn chosen<'a>(config: &'a Kubeconfig, context: Option<&String>) -> Option<&'a Context> {
+    let name = context.or(config.current_context.as_ref())?;
+    config.contexts.iter().find(|named| named.name == *name)?.context.as_ref()
 }
 
 fn is_loopback(url: &http::Uri) -> bool {

@@ -12,8 +12,9 @@ mod pool;
 mod sender;
 mod session;
 mod socket;
-mod transport;
+pub(crate) mod transport;
 
-pub(crate) use batched::{Listing, Lists};
+pub(crate) use batched::Lists;
 pub use connect::{Connect, ConnectError};
 pub use discovery::{Discovery, ServedResource, UnknownResource};
+pub(crate) use http_source::{is_path_segment, path};

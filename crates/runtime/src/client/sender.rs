@@ -1,18 +1,18 @@
 //! Decides when a request is sent, and whether it is sent again.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response, StatusCode};
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 use tower::BoxError;
 
 use super::pool::ResponseBody;
 use super::session::Sessions;
 use super::transport::describe;
+use crate::TokenBucket;
 
 const MOST_RETRIES: u32 = 5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -24,7 +24,7 @@ pub(super) struct SendOnce;
 pub(super) struct Sender {
     pub(super) server: String,
     pub(super) sessions: Sessions,
-    pub(super) limiter: Option<Limiter>,
+    pub(super) limiter: Option<Mutex<TokenBucket>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +49,8 @@ impl Sender {
     async fn send_once(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
         if let Some(limiter) = self.limiter.as_ref().filter(|_| !is_watch) {
-            sleep_until(limiter.reserve(Instant::now())).await;
+            let wait = limiter.lock().take(Instant::now());
+            sleep(wait).await;
         }
         self.sessions.send(request).await.map_err(|cause| {
             // Callers can match on kube's own errors, such as a failed credential plugin.
@@ -81,38 +82,4 @@ fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
     let is_busy = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
     let delay = Duration::from_secs(response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?);
     (is_busy && delay <= LONGEST_RETRY_AFTER).then_some(delay)
-}
-
-/// A token bucket, kept as the time at which it will be full again.
-pub(super) struct Limiter {
-    interval: Duration,
-    burst: NonZeroU32,
-    full_at: Mutex<Instant>,
-}
-
-impl Limiter {
-    pub(super) fn new(interval: Duration, burst: NonZeroU32) -> Self {
-        Self { interval, burst, full_at: Mutex::new(Instant::now()) }
-    }
-
-    /// Takes a token, and gives the time from which it may be used.
-    fn reserve(&self, now: Instant) -> Instant {
-        let mut full_at = self.full_at.lock();
-        *full_at = now.max(*full_at) + self.interval;
-        now + (*full_at - now).saturating_sub(self.interval.saturating_mul(self.burst.get()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_burst_goes_at_once_and_idle_time_saves_up_no_more_than_a_burst() {
-        let limiter = Limiter::new(Duration::from_millis(100), NonZeroU32::new(3).unwrap());
-        for pause in [0, 60] {
-            let now = Instant::now() + Duration::from_secs(pause);
-            assert_eq!([(); 5].map(|()| (limiter.reserve(now) - now).as_millis()), [0, 0, 0, 100, 200]);
-        }
-    }
 }

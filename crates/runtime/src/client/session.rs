@@ -3,6 +3,7 @@
 //! A connection keeps the certificate that it began with. So when credentials change, later requests get a whole new
 //! session, while the watches of the old one run to their end.
 
+use std::error::Error;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use http::{Request, Response, StatusCode};
 use kube::Config;
-use kube::client::{Body, ConfigExt};
+use kube::client::{AuthError, Body, ConfigExt};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
@@ -28,12 +29,15 @@ const PLUGIN_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Sessions {
     login: Arc<Login>,
-    current: Mutex<Current>,
+    current: Arc<Mutex<Current>>,
 }
 
 struct Current {
     session: Arc<Session>,
     checked: Instant,
+    /// When a session was last asked for, whether or not it came.
+    opened: Instant,
+    is_failing: bool,
 }
 
 struct Login {
@@ -45,40 +49,43 @@ struct Session {
     service: BoxCloneSyncService<Request<Body>, Response<ResponseBody>, BoxError>,
     /// The hash of the files that it was made from.
     files: u64,
-    opened: Instant,
     was_rejected: AtomicBool,
 }
 
 impl Sessions {
-    pub(super) async fn open(config: Config) -> Result<Self, BoxError> {
+    pub(super) async fn open(config: Config) -> Result<Self, String> {
         let login = Arc::new(Login { config, hasher: RandomState::new() });
         let first = login.clone();
-        let session = Arc::new(spawn_blocking(move || first.open()).await??);
-        Ok(Self { login, current: Mutex::new(Current { session, checked: Instant::now() }) })
+        let session = spawn_blocking(move || first.open().map_err(|error| first.explain(&*error)));
+        let (session, now) = (Arc::new(session.await.map_err(|error| error.to_string())??), Instant::now());
+        Ok(Self {
+            login,
+            current: Arc::new(Mutex::new(Current { session, checked: now, opened: now, is_failing: false })),
+        })
     }
 
     pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
-        let session = self.current().await;
-        let response = session.service.clone().oneshot(request).await?;
+        let session = self.current().await?;
+        let response = session.service.clone().oneshot(request).await;
+        let response = response.map_err(|error| self.login.plugin_failure(&*error).map_or(error, Into::into))?;
         if response.status() == StatusCode::UNAUTHORIZED {
             session.was_rejected.store(true, Ordering::Relaxed);
         }
         Ok(response)
     }
 
-    async fn current(&self) -> Arc<Session> {
-        let mut current = self.current.lock().await;
-        if current.checked.elapsed() >= CHECK_INTERVAL {
-            let (login, session) = (self.login.clone(), current.session.clone());
-            match spawn_blocking(move || login.is_outdated(&session).then(|| login.open())).await {
-                Ok(Some(Ok(session))) => current.session = Arc::new(session),
-                // A certificate and its key are not written in one step, so this may pass.
-                Ok(Some(Err(error))) => tracing::debug!(error = report(&*error), "keeping the old credentials"),
-                Ok(None) | Err(_) => {}
-            }
-            current.checked = Instant::now();
+    async fn current(&self) -> Result<Arc<Session>, BoxError> {
+        let (mut current, login) = (self.current.clone().lock_owned().await, self.login.clone());
+        if current.checked.elapsed() < CHECK_INTERVAL {
+            return Ok(current.session.clone());
         }
-        current.session.clone()
+        // The thread holds the lock, so a plugin that hangs is run once however many callers give up on it.
+        let renewed = spawn_blocking(move || {
+            login.renew(&mut current);
+            current.checked = Instant::now();
+            current.session.clone()
+        });
+        Ok(renewed.await?)
     }
 }
 
@@ -101,12 +108,46 @@ impl Login {
             .layer(config.extra_headers_layer()?)
             .service_fn(move |request| pool.clone().send(request));
         let service = BoxCloneSyncService::new(service);
-        Ok(Session { service, files, opened: Instant::now(), was_rejected: AtomicBool::new(false) })
+        Ok(Session { service, files, was_rejected: AtomicBool::new(false) })
     }
 
-    fn is_outdated(&self, session: &Session) -> bool {
-        let may_run_plugin = self.config.auth_info.exec.is_some() && session.opened.elapsed() >= PLUGIN_INTERVAL;
-        may_run_plugin && session.was_rejected.load(Ordering::Relaxed) || self.hash_files() != session.files
+    fn renew(&self, current: &mut Current) {
+        let has_plugin = self.config.auth_info.exec.is_some();
+        let is_outdated = has_plugin && current.session.was_rejected.load(Ordering::Relaxed)
+            || self.hash_files() != current.session.files;
+        if !is_outdated || has_plugin && current.opened.elapsed() < PLUGIN_INTERVAL {
+            return;
+        }
+        let opened = self.open();
+        let was_failing = std::mem::replace(&mut current.is_failing, opened.is_err());
+        current.opened = Instant::now();
+        match opened {
+            Ok(session) => current.session = Arc::new(session),
+            // A certificate and its key are not written in one step, so this may pass.
+            Err(error) if !was_failing => tracing::warn!("keeping the old credentials: {}", self.explain(&*error)),
+            Err(_) => {}
+        }
+    }
+
+    fn explain(&self, error: &(dyn Error + 'static)) -> String {
+        self.plugin_failure(error).unwrap_or_else(|| report(error))
+    }
+
+    /// kube's own text has what the plugin printed, which may be a credential.
+    fn plugin_failure(&self, error: &(dyn Error + 'static)) -> Option<String> {
+        let mut causes = std::iter::successors(Some(error), |&cause| cause.source());
+        let command = self.config.auth_info.exec.as_ref()?.command.as_deref()?;
+        let what = match causes.find_map(|cause| cause.downcast_ref::<AuthError>())? {
+            AuthError::AuthExecStart(cause) => format!("cannot be run: {cause}"),
+            // It may have written straight to the terminal.
+            AuthError::AuthExecRun { out, .. } if out.stderr.is_empty() => format!("failed ({})", out.status),
+            AuthError::AuthExecRun { out, .. } => {
+                format!("failed ({}): {:?}", out.status, String::from_utf8_lossy(&out.stderr).trim())
+            }
+            AuthError::AuthExecParse(_) => "printed no ExecCredential".into(),
+            _ => return None,
+        };
+        Some(format!("the credential plugin {command:?} {what}"))
     }
 
     fn hash_files(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! GET requests through `Client::send`. The client's higher-level calls hide the content type, and assume that errors
+//! Requests through `Client::send`. The client's higher-level calls hide the content type, and assume that errors
 //! are JSON.
 
 use std::error::Error;
@@ -20,18 +20,22 @@ use crate::source::{Response, SourceError};
 const ERROR_BODY_LIMIT: usize = 64 << 10;
 
 /// Makes any text one segment of a path or one value of a query.
-pub(super) fn escape(text: &str) -> impl std::fmt::Display {
+pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
     utf8_percent_encode(text, RESERVED)
 }
 
-pub(super) fn get(uri: &str, accept: &str) -> http::request::Builder {
+pub(crate) fn get(uri: &str, accept: &str) -> http::request::Builder {
     // Any crate in the build can turn on kube's `gzip` feature, whose decoder stops after a streaming list's first flush.
     http::Request::get(uri).header(ACCEPT, accept).header(ACCEPT_ENCODING, "identity")
 }
 
-pub(super) async fn send(client: &kube::Client, request: http::request::Builder) -> Result<Response, SourceError> {
-    let request = request.body(Body::empty()).map_err(|error| SourceError::status(400, &report(&error)))?;
+pub(crate) async fn send(
+    client: &kube::Client,
+    request: http::request::Builder,
+    body: Vec<u8>,
+) -> Result<Response, SourceError> {
+    let request = request.body(Body::from(body)).map_err(|error| SourceError::status(400, &report(&error)))?;
     let (head, body) = client.send(request).await.map_err(|error| connection_error(&error))?.into_parts();
 
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -53,7 +57,7 @@ pub(super) async fn send(client: &kube::Client, request: http::request::Builder)
 }
 
 /// Reads until the body ends or passes `limit`.
-pub(super) async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, SourceError> {
+pub(crate) async fn read_body(mut response: Response, limit: usize) -> Result<Vec<u8>, SourceError> {
     let mut body = Vec::new();
     while body.len() <= limit
         && let Some(chunk) = response.body.next().await

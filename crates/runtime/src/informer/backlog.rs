@@ -1,7 +1,6 @@
 //! What a subscriber has yet to read. It is bounded by the size of the cache, however slow the subscriber is.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use tokio::time::Instant;
 
 use super::Failure;
 use crate::ObjectKey;
-use crate::cache::{Change, Entry};
+use crate::cache::Change;
 
 /// How many notices, beyond one for each cached object, are kept exactly as they came.
 const EXACT_NOTICES: usize = 1024;
@@ -153,11 +152,8 @@ impl Merged {
 
 impl Notice {
     fn subject(&self) -> Subject {
-        let about = |entry: &Arc<Entry>| Subject::Object(ObjectKey::new(entry.namespace(), entry.name()));
         match self {
-            Self::Change(
-                Change::Added(entry) | Change::Updated { new: entry, .. } | Change::Deleted { last: entry, .. },
-            ) => about(entry),
+            Self::Change(change) => Subject::Object(change.latest().key()),
             Self::Synced { .. } => Subject::Sync,
             Self::Stale(_) | Self::Live => Subject::Health,
         }

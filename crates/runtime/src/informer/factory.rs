@@ -1,4 +1,5 @@
-use std::sync::{Arc, Once, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -43,7 +44,7 @@ pub(super) struct Watch {
     factory: Arc<Factory>,
     /// The namespaces that the scope chooses by label, if it does.
     labelled: Option<Informer<()>>,
-    started: Once,
+    has_started: AtomicBool,
     stop: DropGuard,
 }
 
@@ -80,10 +81,8 @@ impl Informers {
     }
 
     /// The informer for a resource, with objects that decode to any serde type: a `DynamicObject`, or a slim view.
-    pub fn get_as<T>(&self, resource: ResourceType, mut scope: Scope) -> Informer<T> {
-        if !resource.is_namespaced() {
-            scope.namespaces = Namespaces::All;
-        }
+    pub fn get_as<T>(&self, resource: ResourceType, scope: Scope) -> Informer<T> {
+        let scope = scope.applied_to(&resource);
         let labelled = if let Namespaces::Labelled(labels) = &scope.namespaces {
             let scope = Scope { labels: labels.clone(), ..Scope::all_namespaces().metadata_only() };
             Some(self.get::<Namespace>(scope).cast())
@@ -127,6 +126,12 @@ impl Informers {
         self.watches().iter().for_each(|watch| watch.shared.update_health(Health::stop));
     }
 
+    /// Whether this informer exists, and has begun to watch.
+    pub(crate) fn is_running(&self, resource: &ResourceType, scope: Scope) -> bool {
+        let watch = self.0.registry.lock().watches.get(&(resource.clone(), scope.applied_to(resource))).cloned();
+        watch.and_then(|watch| watch.upgrade()).is_some_and(|watch| watch.has_started.load(Ordering::SeqCst))
+    }
+
     fn watches(&self) -> Vec<Arc<Watch>> {
         self.0.registry.lock().watches.values().filter_map(Weak::upgrade).collect()
     }
@@ -139,7 +144,7 @@ impl Watch {
             shared.update_health(Health::stop);
         }
         let stop = factory.stop.child_token().drop_guard();
-        Self { shared, factory: factory.clone(), labelled, started: Once::new(), stop }
+        Self { shared, factory: factory.clone(), labelled, has_started: AtomicBool::new(false), stop }
     }
 
     pub(super) fn default_resync(&self) -> Resync {
@@ -147,14 +152,14 @@ impl Watch {
     }
 
     pub(super) fn start(&self) {
-        self.started.call_once(|| {
+        if !self.has_started.swap(true, Ordering::SeqCst) {
             let reflectors = supervisor::run(self.shared.clone(), self.factory.source.clone(), self.labelled.clone());
             let (stop, ending) = (self.stop.token().clone(), StopOnDrop(self.shared.clone()));
             tokio::spawn(async move {
                 let _ending = ending;
                 stop.run_until_cancelled(reflectors).await;
             });
-        });
+        }
     }
 }
 

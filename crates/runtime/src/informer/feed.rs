@@ -1,11 +1,13 @@
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kube_lookout_wire::Metadata;
+use tokio::time::Instant;
 
 use super::Failure;
 use super::shared::Shared;
 use super::state::Part;
-use crate::cache::{Change, Entry};
+use crate::cache::{Change, Entry, Progress, ordinal};
 use crate::reflector::{Received, Sink};
 
 /// Carries what one reflector learns into an informer. Packing happens here, outside the store's lock.
@@ -37,10 +39,21 @@ impl Sink for Feed {
         self.listed.push(unchanged.unwrap_or_else(|| self.shared.maker.lock().make(item)));
     }
 
-    fn commit_list(&mut self) {
+    fn commit_list(&mut self, version: &str, list_began: Instant) {
         let listed = std::mem::take(&mut self.listed);
-        self.shared.write(&mut Vec::new(), |store, changes| store.replace(self.part.as_deref(), listed, changes));
-        self.live();
+        self.shared.write(&mut Vec::new(), |store, changes| {
+            store.replace(self.part.as_deref(), listed, changes);
+            store.set_progress(self.part.as_deref(), Progress { version: ordinal(version), list_began });
+        });
+        self.shared.update_health(|health| health.listed(&self.part));
+    }
+
+    fn list_wanted_since(&self, began: Instant) -> BoxFuture<'static, ()> {
+        let (mut wanted, part) = (self.shared.lists_wanted.subscribe(), self.part.clone());
+        let is_owed = move |(namespace, since): (&String, &Instant)| {
+            *since >= began && part.as_ref().is_none_or(|part| part == namespace)
+        };
+        Box::pin(async move { _ = wanted.wait_for(|wanted| wanted.iter().any(&is_owed)).await })
     }
 
     fn discard_list(&mut self) {
@@ -64,10 +77,10 @@ impl Sink for Feed {
     }
 
     fn flush(&mut self) {
-        if self.unflushed.is_empty() {
-            return;
-        }
+        let Some(Write::Put(last) | Write::Delete(last)) = self.unflushed.last() else { return };
+        let version = ordinal(last.resource_version());
         self.shared.write(&mut self.changes, |store, changes| {
+            store.advance(self.part.as_deref(), version);
             for write in self.unflushed.drain(..) {
                 match write {
                     Write::Put(entry) => store.put(entry, changes),
@@ -75,6 +88,10 @@ impl Sink for Feed {
                 }
             }
         });
+    }
+
+    fn is_read(&self) -> bool {
+        self.shared.is_synced()
     }
 
     fn live(&mut self) {

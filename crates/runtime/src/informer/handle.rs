@@ -180,21 +180,21 @@ impl<T> Informer<T> {
         Informer::new(self.watch.clone())
     }
 
-    pub(super) fn start(&self) {
+    pub(crate) fn start(&self) {
         self.watch.start();
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Shared {
         &self.watch.shared
     }
 
-    pub(super) fn store(&self) -> Result<RwLockReadGuard<'_, Store>, ReadError> {
+    pub(crate) fn store(&self) -> Result<RwLockReadGuard<'_, Store>, ReadError> {
         let shared = self.shared();
         if shared.is_synced() { Ok(shared.store.read()) } else { Err(ReadError::NotSynced(self.resource().clone())) }
     }
 
     /// Gives the namespace to look in, or `None` if the resource has none.
-    pub(super) fn covered<'a>(&self, store: &Store, namespace: &'a str) -> Result<Option<&'a str>, ReadError> {
+    pub(crate) fn covered<'a>(&self, store: &Store, namespace: &'a str) -> Result<Option<&'a str>, ReadError> {
         let resource = self.resource();
         match &self.shared().scope.namespaces {
             _ if !resource.is_namespaced() => Ok(None),

@@ -68,7 +68,7 @@ impl<T> SelectorIndex<T> {
         let namespace = informer.covered(&store, object.namespace())?.unwrap_or_default();
         let index: &Selectors = store.index(*id);
         let unfit = index.reader.unfit().filter(|error| error.key().namespace() == namespace);
-        answer(index.selecting(namespace, object.labels()).map(|slot| store.in_slot(slot)), unfit)
+        answer(index.table.selecting(namespace, object.labels()).map(|slot| store.in_slot(slot)), unfit)
     }
 }
 

@@ -24,6 +24,7 @@ pub use handlers::{Handlers, Registration};
 pub use index::{Index, LookupError, SelectorIndex};
 pub use latest::Latest;
 pub use resync::Resync;
+pub(crate) use shared::Observer;
 pub use state::State;
 pub use subscription::Subscription;
 pub use wait::WaitError;

@@ -14,7 +14,7 @@ impl Resync {
     /// The default.
     pub const NEVER: Self = Self(None);
 
-    pub(super) fn next_wait(&self) -> Option<Duration> {
+    pub(crate) fn next_wait(&self) -> Option<Duration> {
         let Range { start, end } = self.0.clone()?;
         let jitter = Duration::try_from_secs_f64(end.saturating_sub(start).as_secs_f64() * fastrand::f64());
         Some(start.saturating_add(jitter.unwrap_or_default()).max(SHORTEST))

@@ -1,5 +1,6 @@
 //! What an informer's reflectors write and its handles read.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -15,11 +16,20 @@ use crate::Scope;
 use crate::cache::{Change, EntryMaker, Origin, Store};
 use crate::scope::Namespaces;
 
-pub(super) struct Shared {
-    pub(super) origin: Arc<Origin>,
-    pub(super) scope: Scope,
-    pub(super) store: RwLock<Store>,
-    pub(super) state: watch::Sender<State>,
+/// Hears of every change as it is made, with none merged. It runs in the informer's own task, with the store unlocked.
+pub(crate) trait Observer: Send + Sync {
+    fn changed(&self, changes: &[Change]);
+    /// This also follows each list.
+    fn state_changed(&self, state: &State);
+}
+
+pub(crate) struct Shared {
+    pub(crate) origin: Arc<Origin>,
+    pub(crate) scope: Scope,
+    pub(crate) store: RwLock<Store>,
+    pub(crate) state: watch::Sender<State>,
+    /// The namespaces that need a list, each with the time after which it must begin.
+    pub(super) lists_wanted: watch::Sender<BTreeMap<String, Instant>>,
     /// One for all the namespaces, so that they share a dictionary.
     pub(super) maker: Mutex<EntryMaker>,
     pub(super) trimmer: Mutex<Trimmer>,
@@ -33,6 +43,7 @@ pub(super) struct Shared {
 struct Audience {
     health: Health,
     subscribers: Vec<Weak<Mutex<Backlog>>>,
+    observers: Vec<Weak<dyn Observer>>,
 }
 
 impl Shared {
@@ -44,13 +55,26 @@ impl Shared {
             scope,
             store: RwLock::default(),
             state: watch::Sender::new(health.state()),
+            lists_wanted: watch::Sender::default(),
             trimmer: Mutex::default(),
             synced: AtomicBool::new(health.is_synced()),
-            audience: Mutex::new(Audience { health, subscribers: Vec::new() }),
+            audience: Mutex::new(Audience { health, subscribers: Vec::new(), observers: Vec::new() }),
         }
     }
 
-    pub(super) fn is_synced(&self) -> bool {
+    pub(crate) fn observe(&self, observer: Weak<dyn Observer>) {
+        let observers = &mut self.audience.lock().observers;
+        observers.retain(|observer| observer.strong_count() > 0);
+        observers.push(observer);
+    }
+
+    pub(crate) fn want_lists(&self, wanted: BTreeMap<String, Instant>) {
+        if !wanted.is_empty() {
+            self.lists_wanted.send_replace(wanted);
+        }
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
         self.synced.load(Ordering::Acquire)
     }
 
@@ -72,6 +96,7 @@ impl Shared {
         self.trimmer.lock().count(removed, remaining, self);
         let now = Instant::now();
         audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects, now));
+        audience.observers().for_each(|observer| observer.changed(changes));
         changes.clear();
     }
 
@@ -94,7 +119,8 @@ impl Shared {
             backlog.extend(notices.iter().cloned(), objects, Instant::now());
             backlog.close_if(matches!(state, State::Stopped));
         });
-        self.state.send_replace(state);
+        self.state.send_replace(state.clone());
+        audience.observers().for_each(|observer| observer.state_changed(&state));
         result
     }
 
@@ -129,6 +155,10 @@ impl Shared {
 }
 
 impl Audience {
+    fn observers(&self) -> impl Iterator<Item = Arc<dyn Observer>> {
+        self.observers.iter().filter_map(Weak::upgrade)
+    }
+
     fn tell(&mut self, tell: impl Fn(&mut Backlog)) {
         self.subscribers.retain(|subscriber| subscriber.upgrade().map(|backlog| tell(&mut backlog.lock())).is_some());
     }

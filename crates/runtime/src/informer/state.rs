@@ -83,10 +83,16 @@ impl Health {
         self.has_synced |= self.is_complete(None);
     }
 
+    /// A first list ends the failures before it. A later one does not, since the watch may be what is failing.
+    pub(super) fn listed(&mut self, part: &Part) {
+        if self.unlisted.remove(part) {
+            self.failing.remove(part);
+        }
+        self.has_synced |= self.is_complete(None);
+    }
+
     /// Gives whether the part was failing.
     pub(super) fn live(&mut self, part: &Part) -> bool {
-        self.unlisted.remove(part);
-        self.has_synced |= self.is_complete(None);
         self.failing.remove(part).is_some()
     }
 

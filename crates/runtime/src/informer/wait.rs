@@ -67,13 +67,16 @@ impl<T: 'static> Informer<T> {
         self.wait_for_event(timeout, move |event| {
             let is_it = |object: &Object<T>| object.name() == name && [&namespace, ""].contains(&object.namespace());
             has_existed |= event.objects().any(is_it);
+            // Outside the scope, or while the cache is stale, an object that is not in it may well exist.
+            let is_absent = || informer.get(&namespace, &name).map(|found| found.is_none()).map_err(WaitError::from);
             let is_gone = match &event {
-                Event::Deleted { object, .. } => is_it(object),
-                Event::Synced { .. } => !has_existed,
-                _ => false,
+                Event::Deleted { object, .. } if is_it(object) => is_absent().map(|_| true),
+                Event::Synced { .. } | Event::Live if !has_existed && informer.state().failure().is_none() => {
+                    is_absent()
+                }
+                _ => Ok(false),
             };
-            // Outside the scope, an object that is not in the cache may well exist.
-            is_gone.then(|| informer.get(&namespace, &name).map(drop).map_err(WaitError::from))
+            is_gone.map(|is_gone| is_gone.then_some(())).transpose()
         })
     }
 

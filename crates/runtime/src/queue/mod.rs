@@ -1,20 +1,26 @@
 //! A queue of keys that need work.
 
+mod job;
+mod limiter;
+mod ready;
 mod state;
+mod when;
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
+use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::state::{Hashed, QueueState, Slot};
-use crate::Backoff;
+pub use self::job::Job;
+pub use self::limiter::Limiter;
+use self::state::{Hashed, QueueState};
+pub use self::when::{Priority, When};
 
-/// Hands keys to any number of workers, first in, first out. Clones are the same queue.
+/// Hands keys to any number of workers: by [`Priority`], and then first in, first out. Clones are the same queue.
 ///
 /// - A key waits at most once, for the earliest time asked. An immediate add replaces a delayed one.
 /// - No two workers have the same key. One that is added while it is being worked on runs again afterwards.
@@ -28,7 +34,7 @@ use crate::Backoff;
 ///         job.retry();
 ///     } else {
 ///         job.done();
-///         queue.shut_down();
+///         queue.drain();
 ///     }
 /// }
 /// # }
@@ -41,57 +47,64 @@ struct Shared<K> {
     wake: Notify,
     /// Workers that have found nothing to take. It rises only under the lock, so no wake-up is missed.
     idle: AtomicUsize,
-    hasher: foldhash::quality::RandomState,
+    hasher: RandomState,
+    tenant: Option<TenantHasher<K>>,
 }
 
-/// The sole right to work on a key. Dropping it, as in a panic, counts as a failure.
-#[must_use = "dropping a job counts as a failure"]
-pub struct Job<'a, K: Hash + Eq + Clone> {
-    queue: &'a WorkQueue<K>,
-    key: K,
-    slot: Slot,
-    failures: u32,
-    succeeded: bool,
+pub(crate) type TenantHasher<K> = Box<dyn Fn(&K) -> u64 + Send + Sync>;
+
+pub(crate) fn hash_tenant<K, T: Hash>(tenant: impl Fn(&K) -> T + Send + Sync + 'static) -> TenantHasher<K> {
+    let hasher = RandomState::default();
+    Box::new(move |key| hasher.hash_one(tenant(key)))
 }
 
 impl<K: Hash + Eq + Clone> WorkQueue<K> {
-    /// `backoff` spaces out the retries of each key.
-    pub fn new(backoff: Backoff) -> Self {
+    /// `limiter` spaces out retries.
+    pub fn new(limiter: impl Limiter) -> Self {
+        Self::build(Box::new(limiter), None)
+    }
+
+    /// A queue in which tenants take turns within each priority, so that one with many keys does not hold up the rest.
+    pub fn fair<T: Hash>(limiter: impl Limiter, tenant: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
+        Self::build(Box::new(limiter), Some(hash_tenant(tenant)))
+    }
+
+    pub(crate) fn build(limiter: Box<dyn Limiter>, tenant: Option<TenantHasher<K>>) -> Self {
         let (wake, idle, hasher) = Default::default();
-        Self(Arc::new(Shared { state: Mutex::new(Some(QueueState::new(backoff))), wake, idle, hasher }))
+        Self(Arc::new(Shared { state: Mutex::new(Some(QueueState::new(limiter))), wake, idle, hasher, tenant }))
     }
 
-    /// Asks for a key to be worked on.
+    /// Asks for a key to be worked on now.
     pub fn add(&self, key: K) {
-        let key = self.hashed(key);
-        self.edit(|state| state.add(key));
+        self.schedule(key, When::NOW);
     }
 
-    /// Asks for a key to be worked on after a delay, unless it is worked on sooner.
-    pub fn add_after(&self, key: K, delay: Duration) {
-        let key = self.hashed(key);
-        self.edit(|state| {
-            state.add_after(key, delay, Instant::now());
-            true
-        });
+    /// Asks for a key to be worked on at some time or priority, unless it is worked on sooner.
+    pub fn schedule(&self, key: K, when: When) {
+        let tenant = self.0.tenant.as_ref().map(|tenant| tenant(&key) as u32);
+        let key = Hashed { hash: self.0.hasher.hash_one(&key) as u32, tenant, key };
+        self.edit(|state| state.add(key, when, Instant::now));
     }
 
-    /// Waits for a key. Gives `None` once the queue is shut down. It is safe to cancel.
+    /// Waits for a key. Gives `None` once the queue is shut down or drained. It is safe to cancel.
     pub async fn next(&self) -> Option<Job<'_, K>> {
         tokio::task::consume_budget().await;
         loop {
             let (woken, deadline, idle) = {
                 let mut guard = self.0.state.lock();
-                let state = guard.as_mut()?;
+                let Some(state) = guard.as_mut().filter(|state| !state.is_drained()) else {
+                    self.0.wake.notify_waiters();
+                    return None;
+                };
                 if state.next_deadline().is_some() {
                     state.fire_timers(Instant::now());
                 }
-                if let Some((slot, key, failures)) = state.take() {
+                if let Some(taken) = state.take() {
                     // This worker may have been the only one that knew of the other keys, or of the deadline.
                     let has_more = state.ready_len() > 0 || state.next_deadline().is_some();
                     drop(guard);
                     self.0.wake_if(has_more);
-                    return Some(Job { queue: self, key, slot, failures, succeeded: false });
+                    return Some(Job::new(self, taken));
                 }
                 self.0.idle.fetch_add(1, Ordering::Relaxed);
                 (self.0.wake.notified(), state.next_deadline(), Idle { shared: &self.0, was_woken: false })
@@ -115,13 +128,17 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         self.0.wake.notify_waiters();
     }
 
-    fn hashed(&self, key: K) -> Hashed<K> {
-        Hashed { hash: self.0.hasher.hash_one(&key) as u32, key }
+    /// Takes no more keys, and forgets those that are delayed. The queue ends when the ready ones have been worked on.
+    pub fn drain(&self) {
+        self.edit(|state| {
+            state.drain();
+            true
+        });
     }
 
     /// `edit` gives whether a worker should look at the queue again.
     fn edit(&self, edit: impl FnOnce(&mut QueueState<K>) -> bool) {
-        let has_news = self.0.state.lock().as_mut().is_some_and(edit);
+        let has_news = self.0.state.lock().as_mut().is_some_and(|state| edit(state) || state.is_drained());
         self.0.wake_if(has_news);
     }
 }
@@ -157,37 +174,5 @@ impl<K> Drop for Idle<'_, K> {
 impl<K> Clone for WorkQueue<K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<K: Hash + Eq + Clone> Job<'_, K> {
-    /// The key to work on.
-    pub fn key(&self) -> &K {
-        &self.key
-    }
-
-    /// How many times in a row the key has failed before this attempt.
-    pub fn failures(&self) -> u32 {
-        self.failures
-    }
-
-    /// Releases the key, and forgets its failures.
-    pub fn done(mut self) {
-        self.succeeded = true;
-    }
-
-    /// Releases the key, to be tried again after its back-off.
-    pub fn retry(self) {}
-}
-
-impl<K: Hash + Eq + Clone> Drop for Job<'_, K> {
-    fn drop(&mut self) {
-        self.queue.edit(|state| {
-            if self.succeeded {
-                return state.succeeded(self.slot);
-            }
-            state.failed(self.slot, Instant::now());
-            true
-        });
     }
 }

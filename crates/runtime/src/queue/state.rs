@@ -1,43 +1,53 @@
 //! Which key is next. No locks, and no clock.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use hashbrown::HashTable;
 use slab::Slab;
 use tokio::time::Instant;
 
-use crate::Backoff;
+use super::ready::{Ready, Tenant, Ticket};
+use super::when::Timer;
+use super::{Limiter, Priority, When};
 
 /// Where a key's state is. It stays the same while the key is wanted or running, so only an add looks a key up.
 pub(super) type Slot = u32;
 
-/// A key with its hash, which the caller works out before it takes the lock.
+/// A key with its hashes, which the caller works out before it takes the lock.
 pub(super) struct Hashed<K> {
     pub(super) key: K,
     pub(super) hash: u32,
+    pub(super) tenant: Tenant,
 }
 
 pub(super) struct QueueState<K> {
-    /// Only keys that are wanted or running, so an idle queue is empty.
+    /// Only keys that are wanted, running, or suspended after a failure, so an idle queue is empty.
     keys: Slab<KeyState<K>>,
     /// With each hash, so that growing the table reads no key. Those of finished keys stay until it is full, which saves a
     /// cache miss for each under the lock.
     slots: HashTable<(u32, Slot)>,
     /// Exactly the keys that are wanted now and not running.
-    ready: VecDeque<Slot>,
+    ready: Ready,
+    tickets_given: u32,
     /// Exactly the keys that are wanted later.
-    timers: BTreeSet<(Instant, Slot)>,
-    deadlines: HashMap<Slot, Instant>,
-    backoff: Backoff,
+    deadlines: BTreeSet<(Instant, Slot)>,
+    timers: HashMap<Slot, Timer>,
+    running: usize,
+    is_draining: bool,
+    limiter: Box<dyn Limiter>,
 }
 
 struct KeyState<K> {
     key: K,
     hash: u32,
+    tenant: Tenant,
+    /// The number of its ticket, if it is ready.
+    ticket: u32,
     failures: u32,
     wanted: Wanted,
+    /// Of what is wanted.
+    priority: Priority,
     running: bool,
 }
 
@@ -48,57 +58,86 @@ enum Wanted {
     Later,
 }
 
+/// A key that has been handed out.
+pub(super) struct Taken<K> {
+    pub(super) slot: Slot,
+    pub(super) key: K,
+    /// In a row, before this attempt.
+    pub(super) failures: u32,
+    pub(super) priority: Priority,
+}
+
 impl<K: Eq + Clone> QueueState<K> {
-    pub(super) fn new(backoff: Backoff) -> Self {
-        let (keys, slots, ready, timers, deadlines) = Default::default();
-        Self { keys, slots, ready, timers, deadlines, backoff }
+    pub(super) fn new(limiter: Box<dyn Limiter>) -> Self {
+        let (keys, slots, ready, tickets_given, deadlines, timers, running, is_draining) = Default::default();
+        Self { keys, slots, ready, tickets_given, deadlines, timers, running, is_draining, limiter }
     }
 
-    /// Gives whether a worker has something new to take.
-    pub(super) fn add(&mut self, key: Hashed<K>) -> bool {
+    /// Gives whether a worker should look at the queue again. The clock is read only for a delay.
+    pub(super) fn add(&mut self, key: Hashed<K>, when: When, now: impl FnOnce() -> Instant) -> bool {
+        if self.is_draining {
+            return false;
+        }
         let slot = self.slot(key);
-        self.want_now(slot)
-    }
-
-    pub(super) fn add_after(&mut self, key: Hashed<K>, delay: Duration, now: Instant) {
-        let slot = self.slot(key);
-        self.want_later(slot, delay, now);
+        if when.is_now() { self.want_now(slot, when.priority) } else { self.want_later(slot, when, now()) }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|&(deadline, _)| deadline)
+        self.deadlines.first().filter(|_| !self.is_draining).map(|&(deadline, _)| deadline)
     }
 
     pub(super) fn fire_timers(&mut self, now: Instant) {
-        while let Some(&(_, slot)) = self.timers.first().filter(|(deadline, _)| *deadline <= now) {
-            self.want_now(slot);
+        while let Some(&(_, slot)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= now) {
+            self.want_now(slot, Priority::Low);
         }
     }
 
-    /// Gives the next key, with its count of failures in a row.
-    pub(super) fn take(&mut self) -> Option<(Slot, K, u32)> {
-        let slot = self.ready.pop_front()?;
+    pub(super) fn take(&mut self) -> Option<Taken<K>> {
+        let slot = self.ready.pop(|Ticket { slot, number }| {
+            self.keys.get(slot as usize).is_some_and(|state| state.ticket == number && state.is_ready())
+        })?;
         let state = &mut self.keys[slot as usize];
+        let priority = std::mem::replace(&mut state.priority, Priority::Low);
         (state.wanted, state.running) = (Wanted::No, true);
-        Some((slot, state.key.clone(), state.failures))
+        self.running += 1;
+        Some(Taken { slot, key: state.key.clone(), failures: state.failures, priority })
+    }
+
+    /// Without a time of the worker's choice, the limiter chooses one.
+    pub(super) fn fail(&mut self, taken: &Taken<K>, when: Option<When>, now: Instant) {
+        let failures = taken.failures.saturating_add(1);
+        let when = when.unwrap_or_else(|| When::after(self.limiter.wait(failures, now)));
+        self.want_later(taken.slot, when.priority(taken.priority), now);
+        self.release(taken.slot, failures);
     }
 
     /// Gives whether a worker has something new to take.
-    pub(super) fn succeeded(&mut self, slot: Slot) -> bool {
-        self.release(slot, 0)
-    }
-
-    pub(super) fn failed(&mut self, slot: Slot, now: Instant) {
-        let failures = self.keys[slot as usize].failures.saturating_add(1);
-        self.want_later(slot, self.backoff.delay(failures), now);
-        self.release(slot, failures);
+    pub(super) fn release(&mut self, slot: Slot, failures: u32) -> bool {
+        let state = &mut self.keys[slot as usize];
+        (state.running, state.failures) = (false, failures);
+        self.running -= 1;
+        let wanted = state.wanted;
+        match wanted {
+            Wanted::No if failures == 0 => drop(self.keys.remove(slot as usize)),
+            Wanted::Now => self.line_up(slot),
+            Wanted::No | Wanted::Later => {}
+        }
+        wanted == Wanted::Now
     }
 
     pub(super) fn ready_len(&self) -> usize {
         self.ready.len()
     }
 
-    fn slot(&mut self, Hashed { key, hash }: Hashed<K>) -> Slot {
+    pub(super) fn drain(&mut self) {
+        self.is_draining = true;
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.is_draining && self.running + self.ready.len() == 0
+    }
+
+    fn slot(&mut self, Hashed { key, hash, tenant }: Hashed<K>) -> Slot {
         if self.slots.len() == self.slots.capacity() {
             self.sweep();
         }
@@ -106,7 +145,9 @@ impl<K: Eq + Clone> QueueState<K> {
             other == hash && self.keys.get(slot as usize).is_some_and(|state| state.key == key)
         };
         let entry = self.slots.entry(widen(hash), is_key, |&(hash, _)| widen(hash)).or_insert_with(|| {
-            let slot = self.keys.insert(KeyState { key, hash, failures: 0, wanted: Wanted::No, running: false });
+            let (ticket, wanted, priority) = (0, Wanted::No, Priority::Low);
+            let slot =
+                self.keys.insert(KeyState { key, hash, tenant, ticket, failures: 0, wanted, priority, running: false });
             (hash, slot.try_into().expect("a queue holds fewer than 2^32 keys"))
         });
         entry.get().1
@@ -120,43 +161,48 @@ impl<K: Eq + Clone> QueueState<K> {
         }
     }
 
-    fn want_now(&mut self, slot: Slot) -> bool {
+    fn want_now(&mut self, slot: Slot, priority: Priority) -> bool {
         let state = &mut self.keys[slot as usize];
-        let (was, is_free) = (std::mem::replace(&mut state.wanted, Wanted::Now), !state.running);
-        match was {
-            Wanted::Now => return false,
-            Wanted::Later => _ = self.deadlines.remove(&slot).map(|deadline| self.timers.remove(&(deadline, slot))),
-            Wanted::No => {}
+        let (was_ready, was, before) = (state.is_ready(), state.wanted, state.priority);
+        (state.wanted, state.priority) = (Wanted::Now, priority.max(before));
+        if was == Wanted::Later {
+            self.timers.remove(&slot).map(|timer| self.deadlines.remove(&(timer.due(), slot)));
         }
-        if is_free {
-            self.ready.push_back(slot);
+        if state.running || was_ready && priority <= before {
+            return false;
         }
-        is_free
+        if was_ready {
+            self.ready.void(before);
+        }
+        self.line_up(slot);
+        true
     }
 
-    fn want_later(&mut self, slot: Slot, delay: Duration, now: Instant) {
-        const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
-        let (deadline, state) = (now + delay.min(FOREVER), &mut self.keys[slot as usize]);
-        if state.wanted == Wanted::Now || self.deadlines.get(&slot).is_some_and(|&earlier| earlier <= deadline) {
-            return;
+    fn want_later(&mut self, slot: Slot, when: When, now: Instant) -> bool {
+        let state = &mut self.keys[slot as usize];
+        if state.wanted == Wanted::Now {
+            return self.want_now(slot, when.priority);
         }
-        state.wanted = Wanted::Later;
-        if let Some(later) = self.deadlines.insert(slot, deadline) {
-            self.timers.remove(&(later, slot));
-        }
-        self.timers.insert((deadline, slot));
+        (state.wanted, state.priority) = (Wanted::Later, state.priority.max(when.priority));
+        let earlier = self.timers.get(&slot).copied();
+        let timer = Timer::set(earlier, when, now);
+        earlier.map(|earlier| self.deadlines.remove(&(earlier.due(), slot)));
+        self.timers.insert(slot, timer);
+        self.deadlines.insert((timer.due(), slot));
+        true
     }
 
-    fn release(&mut self, slot: Slot, failures: u32) -> bool {
+    fn line_up(&mut self, slot: Slot) {
         let state = &mut self.keys[slot as usize];
-        (state.running, state.failures) = (false, failures);
-        let wanted = state.wanted;
-        match wanted {
-            Wanted::No => drop(self.keys.remove(slot as usize)),
-            Wanted::Now => self.ready.push_back(slot),
-            Wanted::Later => {}
-        }
-        wanted == Wanted::Now
+        self.tickets_given = self.tickets_given.wrapping_add(1);
+        state.ticket = self.tickets_given;
+        self.ready.push(state.priority, state.tenant, Ticket { slot, number: state.ticket });
+    }
+}
+
+impl<K> KeyState<K> {
+    fn is_ready(&self) -> bool {
+        self.wanted == Wanted::Now && !self.running
     }
 }
 
@@ -168,35 +214,38 @@ fn widen(hash: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
+    use std::time::Duration;
 
     use proptest::prelude::*;
 
     use super::*;
+    use crate::Backoff;
 
     proptest! {
         /// The model is the earliest time at which each key is owed a run.
         #[test]
-        fn every_add_gets_one_run_on_time_and_no_key_runs_twice_at_once(steps in prop::collection::vec((0..6u8, 0..4u8, 0..20u64), 0..300)) {
-            let (mut queue, mut now) = (QueueState::new(Backoff::default()), Instant::now());
-            let (mut owed, mut running, mut failures) = (BTreeMap::<u8, Instant>::new(), BTreeMap::new(), [0; 4]);
-            for (step, key, millis) in steps {
-                let (delay, hashed) = (Duration::from_millis(millis), Hashed { key, hash: u32::from(key % 2) });
+        fn every_add_gets_one_run_on_time_and_no_key_runs_twice_at_once(is_fair: bool, steps in prop::collection::vec((0..6u8, 0..4u8, 0..20u64, 0..3usize), 0..300)) {
+            let (mut queue, mut now) = (QueueState::new(Box::new(Backoff::default())), Instant::now());
+            let (mut owed, mut running, mut failures) = (BTreeMap::<u8, Instant>::new(), BTreeMap::<u8, Taken<u8>>::new(), [0; 4]);
+            for (step, key, millis, priority) in steps {
+                let priority = [Priority::Low, Priority::Normal, Priority::High][priority];
+                let (delay, hashed) = (Duration::from_millis(millis), Hashed { key, hash: u32::from(key % 2), tenant: is_fair.then_some(u32::from(key / 2)) });
                 let mut owe = |at: Instant| _ = owed.entry(key).and_modify(|owed| *owed = at.min(*owed)).or_insert(at);
                 match step {
                     0 => {
-                        queue.add(hashed);
+                        queue.add(hashed, When::NOW.priority(priority), || now);
                         owe(now);
                     }
                     1 => {
-                        queue.add_after(hashed, delay, now);
+                        queue.add(hashed, When::after(delay).priority(priority), || now);
                         owe(now + delay);
                     }
                     2 if running.contains_key(&key) => {
-                        queue.succeeded(running.remove(&key).unwrap());
+                        queue.release(running.remove(&key).unwrap().slot, 0);
                         failures[key as usize] = 0;
                     }
                     3 if running.contains_key(&key) => {
-                        queue.failed(running.remove(&key).unwrap(), now);
+                        queue.fail(&running.remove(&key).unwrap(), None, now);
                         owe(now + Duration::from_millis(5 << failures[key as usize]));
                         failures[key as usize] += 1;
                     }
@@ -205,9 +254,11 @@ mod tests {
                         queue.fire_timers(now);
                         let due = owed.iter().filter(|(key, at)| **at <= now && !running.contains_key(*key)).count();
                         prop_assert_eq!(queue.ready_len(), due);
-                        if let Some((slot, key, count)) = queue.take() {
-                            prop_assert!(running.insert(key, slot).is_none() && owed.remove(&key).is_some_and(|at| at <= now));
-                            prop_assert_eq!(count, failures[key as usize]);
+                        let taken = queue.take();
+                        prop_assert_eq!(taken.is_some(), due > 0);
+                        if let Some(taken @ Taken { key, .. }) = taken {
+                            prop_assert_eq!(taken.failures, failures[key as usize]);
+                            prop_assert!(running.insert(key, taken).is_none() && owed.remove(&key).is_some_and(|at| at <= now));
                         }
                     }
                 }

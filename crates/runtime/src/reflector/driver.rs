@@ -4,20 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube_lookout_wire::{EventType, Frame, Kind, ListDecoder, ListEnd, RawObject, WatchDecoder};
+use kube_lookout_wire::{EventType, Frame, RawObject, WatchDecoder};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::intake::Intake;
-use super::plan::{Plan, SHORTEST_WATCH, Task};
+use super::pages::{ANSWER_DEADLINE, read_list, read_page, within};
+use super::plan::{CATCH_UP_WATCH, Plan, SHORTEST_WATCH, Task};
 use super::{Failure, Sink, history};
 use crate::selector::LabelSelector;
-use crate::source::{Request, Response, Source, SourceError, Verb};
+use crate::source::{Request, Source, SourceError, Verb};
 use crate::{ResourceType, Scope};
 
-/// For the headers of a list. The server gives up on one after a minute itself.
-const LIST_DEADLINE: Duration = Duration::from_secs(70);
-/// For any other headers, and for each next piece of a list.
-const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 /// With no watch open, a cache is stale once it has waited this long for an answer.
 const SLOW_ANSWER: Duration = Duration::from_secs(5);
 /// For each next object of a streaming list. Some servers never send the bookmark that ends it.
@@ -38,6 +35,7 @@ pub(crate) struct Reflector<S> {
     sink: S,
     /// Whether the sink holds a list.
     is_filled: bool,
+    list_began: Instant,
 }
 
 /// How far an open watch has come.
@@ -46,6 +44,7 @@ enum Phase {
     Listing,
     /// Resumed, but the server may yet answer that it cannot.
     Unproven,
+    CatchingUp,
     Live,
 }
 
@@ -69,19 +68,25 @@ impl<S: Sink> Reflector<S> {
             verb: Verb::List { limit: Some(1), continue_token: None },
         };
         let plan = Plan::new(request.encoding, fastrand::Rng::new(), Instant::now());
-        Self { source, request, intake, plan, sink, is_filled: false }
+        Self { source, request, intake, plan, sink, is_filled: false, list_began: Instant::now() }
     }
 
     pub(crate) async fn run(mut self) {
         loop {
             let task;
             (task, self.request.encoding) = self.plan.begin(Instant::now());
+            if matches!(task, Task::StreamList { .. } | Task::List { .. }) {
+                self.list_began = Instant::now();
+            }
             let outcome = match task.clone() {
                 Task::StreamList { timeout } => self.watch(Verb::StreamList { timeout }, Phase::Listing, timeout).await,
                 Task::List { limit } => self.list(limit).await,
                 Task::Check { version } => self.check(&version).await,
                 Task::Watch { after, timeout } => {
                     self.watch(Verb::Watch { after, timeout }, Phase::Unproven, timeout).await
+                }
+                Task::CatchUp { after } => {
+                    self.watch(Verb::Watch { after, timeout: CATCH_UP_WATCH }, Phase::CatchingUp, CATCH_UP_WATCH).await
                 }
             };
             tracing::debug!(resource = %self.request.resource, ?task, ?outcome, "request ended");
@@ -121,31 +126,20 @@ impl<S: Sink> Reflector<S> {
         let mut answer = std::pin::pin!(within(ANSWER_DEADLINE, answer));
         match timeout(SLOW_ANSWER, &mut answer).await {
             Ok(answered) => return answered?,
-            Err(_) if self.is_filled => self.report(verb, SourceError::Timeout(SLOW_ANSWER)),
+            Err(_) if self.sink.is_read() => self.report(verb, SourceError::Timeout(SLOW_ANSWER)),
             Err(_) => {}
         }
         answer.await?
     }
 
     async fn list(&mut self, limit: Option<u32>) -> Result<()> {
-        let (kind, mut continue_token) = (self.intake.kind.clone(), None);
-        loop {
-            let request =
-                Request { verb: Verb::List { limit, continue_token: continue_token.clone() }, ..self.request.clone() };
-            let response = within(LIST_DEADLINE, self.source.open(request)).await??;
-            let end = read_page(response, &kind, |item| self.intake.receive(item).map(|item| self.sink.listed(&item)))
-                .await?;
-            if end.continue_token.is_empty() {
-                return self.commit_list(&end.resource_version);
-            }
-            if continue_token.replace(end.continue_token) == continue_token {
-                return Err(SourceError::Protocol("the server sent the same continue token again".into()));
-            }
-        }
+        let take = |item: RawObject<'_>| self.intake.receive(item).map(|item| self.sink.listed(&item));
+        let version = read_list(&*self.source, &self.request, limit, take).await?;
+        self.commit_list(&version)
     }
 
     fn commit_list(&mut self, version: &str) -> Result<()> {
-        self.sink.commit_list();
+        self.sink.commit_list(version, self.list_began);
         self.is_filled = true;
         self.plan.listed(watchable(version)?, Instant::now());
         Ok(())
@@ -179,15 +173,24 @@ impl<S: Sink> Reflector<S> {
         self.plan.answered(opened.as_ref().is_ok_and(|response| response.is_pinged), Instant::now());
         let (mut response, opened) = (opened?, Instant::now());
         let mut decoder = WatchDecoder::new(&self.intake.kind, response.encoding);
+        let mut list_wanted = std::pin::pin!(self.sink.list_wanted_since(self.list_began));
         let (mut last_progress, mut batching) = (opened, response.read_in_batches());
         loop {
             batching.take_if(|_| phase != Phase::Listing);
             let (since, patience) = match phase {
                 Phase::Listing => (last_progress, STREAM_DEADLINE),
                 Phase::Unproven => (opened, SHORTEST_WATCH),
+                Phase::CatchingUp => (opened, server_timeout),
                 Phase::Live => (opened, server_timeout + WATCH_GRACE),
             };
-            match timeout_at(since + patience, response.body.next()).await {
+            let next = tokio::select! {
+                biased;
+                next = timeout_at(since + patience, response.body.next()) => next,
+                () = &mut list_wanted, if phase == Phase::Live => {
+                    return Err(SourceError::Protocol("a write has not come back through the watch".into()));
+                }
+            };
+            match next {
                 Ok(Some(chunk)) => {
                     let chunk = chunk?;
                     if phase == Phase::Listing {
@@ -215,7 +218,7 @@ impl<S: Sink> Reflector<S> {
                 let bookmark = self.intake.bookmark(object)?;
                 if bookmark.ends_list() {
                     self.commit_list(&bookmark.resource_version)?;
-                    *phase = Phase::Live;
+                    *phase = Phase::Unproven;
                 }
             }
             (_, Phase::Listing) => {
@@ -238,25 +241,6 @@ impl<S: Sink> Reflector<S> {
             self.sink.live();
         }
     }
-}
-
-async fn read_page(
-    mut response: Response,
-    kind: &Kind,
-    mut take: impl FnMut(RawObject<'_>) -> Result<()>,
-) -> Result<ListEnd> {
-    let (mut decoder, _batching) = (ListDecoder::new(kind, response.encoding), response.read_in_batches());
-    while let Some(chunk) = within(ANSWER_DEADLINE, response.body.next()).await? {
-        decoder.push(&chunk?);
-        while let Some(item) = decoder.next_item()? {
-            take(item)?;
-        }
-    }
-    Ok(decoder.finish()?)
-}
-
-async fn within<T>(deadline: Duration, future: impl Future<Output = T>) -> Result<T> {
-    timeout(deadline, future).await.map_err(|_| SourceError::Timeout(deadline))
 }
 
 /// A watch from no version would begin afresh, and miss the deletions in between.

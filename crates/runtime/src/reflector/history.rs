@@ -8,6 +8,7 @@ use std::cmp::Ordering;
 use kube_lookout_wire::Metadata;
 
 use super::Sink;
+use crate::cache::ordinal;
 use crate::source::SourceError;
 
 /// `current` is the version of a consistent list, made after the cache reached `cached`.
@@ -37,12 +38,8 @@ fn rewritten(evidence: &str) -> SourceError {
     SourceError::Protocol(format!("the server was restored or replaced: {evidence}"))
 }
 
-/// Versions are decimals of any length. Those of an extension server may be anything, and then have no order.
 fn compare(one: &str, other: &str) -> Option<Ordering> {
-    let is_decimal = |version: &str| {
-        !version.is_empty() && !version.starts_with('0') && version.bytes().all(|byte| byte.is_ascii_digit())
-    };
-    (is_decimal(one) && is_decimal(other)).then(|| (one.len(), one).cmp(&(other.len(), other)))
+    Some(ordinal(one)?.cmp(&ordinal(other)?))
 }
 
 #[cfg(test)]

@@ -3,13 +3,17 @@
 mod driver;
 mod history;
 mod intake;
+mod pages;
 mod plan;
 
 use std::fmt;
 
+use futures::future::BoxFuture;
 use kube_lookout_wire::{Metadata, RawObject};
+use tokio::time::Instant;
 
 pub(crate) use self::driver::Reflector;
+pub(crate) use self::pages::{PAGE_SIZE, read_list};
 use crate::ResourceType;
 use crate::source::SourceError;
 
@@ -24,7 +28,9 @@ pub(crate) trait Sink: Send + Sync {
     /// Adds an item to the list in progress. Readers must not see it before the list is whole.
     fn listed(&mut self, item: &Received<'_>);
     /// Makes the listed items the whole content.
-    fn commit_list(&mut self);
+    fn commit_list(&mut self, version: &str, began: Instant);
+    /// Completes if the sink comes to need a list that began later than this.
+    fn list_wanted_since(&self, began: Instant) -> BoxFuture<'static, ()>;
     fn discard_list(&mut self);
     /// Removes every object, because the resource itself is gone.
     fn clear(&mut self);
@@ -34,7 +40,9 @@ pub(crate) trait Sink: Send + Sync {
     fn deleted(&mut self, item: &Received<'_>);
     /// Publishes the changes since the last flush.
     fn flush(&mut self);
-    /// A resumed watch has proved to work.
+    /// Whether readers are relying on it already, perhaps for its other namespaces.
+    fn is_read(&self) -> bool;
+    /// A watch has proved to work.
     fn live(&mut self);
     fn failed(&mut self, failure: Failure);
 }

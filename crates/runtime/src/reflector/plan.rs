@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::PAGE_SIZE;
 use crate::Backoff;
 use crate::source::{Encoding, SourceError};
 
-const PAGE_SIZE: u32 = 500;
 /// Each delay is cut by up to half at random, so that clients which failed together do not return together.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(800), Duration::from_secs(30));
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -24,7 +24,7 @@ const UNPINGED_WATCH: Range<u64> = 60..90;
 /// Out of touch for this long, a server may have been restored, and have passed our version since. Only a list can tell.
 const LONG_OUTAGE: Duration = Duration::from_secs(30);
 /// Before that list, a short watch collects the states that it would skip.
-const CATCH_UP_WATCH: Duration = Duration::from_secs(2);
+pub(super) const CATCH_UP_WATCH: Duration = Duration::from_secs(2);
 
 pub(super) struct Plan {
     step: Step,
@@ -67,6 +67,10 @@ pub(super) enum Task {
         after: String,
         timeout: Duration,
     },
+    /// A short watch that proves nothing, since a list must follow.
+    CatchUp {
+        after: String,
+    },
 }
 
 /// What follows the end of a request.
@@ -101,10 +105,8 @@ impl Plan {
             Step::StreamList => Task::StreamList { timeout },
             Step::List { paged } => Task::List { limit: paged.then_some(PAGE_SIZE) },
             Step::Check => Task::Check { version: self.version.clone() },
-            Step::Watch => Task::Watch {
-                after: self.version.clone(),
-                timeout: if self.owes_list { CATCH_UP_WATCH } else { timeout },
-            },
+            Step::Watch if self.owes_list => Task::CatchUp { after: self.version.clone() },
+            Step::Watch => Task::Watch { after: self.version.clone(), timeout },
         };
         (task, self.encoding)
     }
@@ -163,7 +165,8 @@ impl Plan {
                 self.step = Step::StreamList;
                 self.back_off("list", error)
             }
-            (Step::Watch, _) if is_routine => self.go_to(if self.owes_list { Step::StreamList } else { Step::Check }),
+            (Step::Watch, _) if self.owes_list => self.go_to(Step::StreamList),
+            (Step::Watch, _) if is_routine => self.go_to(Step::Check),
             (step @ (Step::Check | Step::Watch), _) => {
                 self.step = if can_resume_after(&error) { Step::Check } else { Step::StreamList };
                 self.back_off(if step == Step::Check { "list" } else { "watch" }, error)
@@ -258,7 +261,7 @@ mod tests {
             let mut plan = watching(0, now);
             plan.ended(error, now);
             plan.checked(now + outage);
-            assert_eq!(plan.begin(now + outage).0 == Task::Watch { after: "7".into(), timeout: CATCH_UP_WATCH }, lists);
+            assert_eq!(plan.begin(now + outage).0 == Task::CatchUp { after: "7".into() }, lists);
             assert!(plan.ended(None, now + outage + CATCH_UP_WATCH).failure.is_none());
             assert_eq!(plan.step, if lists { Step::StreamList } else { Step::Check });
         }

@@ -2,6 +2,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use serde_json::Value;
+
 use super::{SelectorError, write_joined};
 
 const ESCAPED: [char; 3] = ['\\', ',', '='];
@@ -33,6 +35,18 @@ impl FieldSelector {
     /// The terms on an object's name, which a server finds without a scan and RBAC may insist on.
     pub(crate) fn name_terms(&self) -> Self {
         Self(self.0.iter().filter(|term| term.field == NAME && !term.negated).cloned().collect())
+    }
+
+    /// Takes each field for a path into the object, as nearly all are.
+    pub(crate) fn matches(&self, object: &Value) -> bool {
+        self.0.iter().all(|Term { field, negated, value }| {
+            let is_equal = match field.split('.').fold(object, |parent, member| &parent[member]) {
+                Value::String(text) => text == value,
+                Value::Null => ["", "false", "0"].contains(&&**value),
+                other => value.parse::<Value>().is_ok_and(|value| value == *other),
+            };
+            is_equal != *negated
+        })
     }
 
     /// Selects what both select.

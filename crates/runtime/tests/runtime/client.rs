@@ -119,3 +119,25 @@ async fn a_certificate_is_followed_and_a_half_written_pair_is_not_used() {
     std::fs::write(&key_file, second_key).unwrap();
     eventually("second", async || who_am_i(&client).await).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failing_plugin_is_run_again_only_rarely_and_what_it_printed_is_never_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": "hunter2"}});
+    let script = r#"echo >> "$0/runs"; echo "$1"; [ ! -e "$0/expired" ] || { echo log in again >&2; exit 1; }"#;
+    let exec = json!({"apiVersion": credential["apiVersion"], "interactiveMode": "Never", "command": "sh", "args": ["-c", script, folder.path(), credential.to_string()]});
+    let kubeconfig = kubeconfig_as(&CLUSTER.kubeconfig(), json!({"exec": exec}));
+    let (connect, start) = (Connect::default().kubeconfig(kubeconfig.path()), Instant::now());
+    let client = connect.clone().connect().await.unwrap();
+
+    std::fs::write(folder.path().join("expired"), "").unwrap();
+    std::fs::write(folder.path().join("runs"), "").unwrap();
+    while start.elapsed() < Duration::from_secs(15) {
+        client.list_core_api_versions().await.unwrap_err();
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let runs = std::fs::read(folder.path().join("runs")).unwrap().len() as u64;
+    assert!(runs <= 2 * (start.elapsed().as_secs() / 10), "{runs}");
+    let error = connect.connect().await.map(drop).unwrap_err().to_string();
+    assert!(error.ends_with(r#"plugin "sh" failed (exit status: 1): "log in again""#), "{error}");
+}

@@ -7,6 +7,7 @@ mod every_resource;
 mod faults;
 mod live;
 mod mirror;
+mod queue;
 mod reflector;
 mod rig;
 mod scopes;

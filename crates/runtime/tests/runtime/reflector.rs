@@ -207,3 +207,55 @@ async fn the_watch_ends_with_the_last_handle() {
     tokio::time::timeout(Duration::from_secs(1), watch.abandoned()).await.unwrap();
     drop(informers);
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_long_outage_it_is_stale_until_it_has_listed_even_if_the_short_watch_never_ends() {
+    let (Scripted { mut events, mut script, .. }, watch) = Scripted::synced(&[map("a", 5)]).await;
+    drop(watch);
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(40) {
+        script.next().await.refuse(503, "down");
+    }
+    script.next().await.list(&[], "99", "");
+    let short = script.next().await.open(Encoding::Json);
+    short.send("ADDED", &map("b", 11));
+    let _watch = script.next().await.stream_list(&[map("b", 11)], "99");
+    expect(&mut events, "Stale +b ?a Live").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_work_do_not_make_it_live_while_watches_fail() {
+    let (Scripted { mut events, mut script, .. }, watch) = Scripted::synced(&[]).await;
+    drop(watch);
+    for _ in 0..20 {
+        match script.next().await {
+            list if matches!(list.request().verb, Verb::List { .. }) => list.list(&[], "10", ""),
+            watch => watch.refuse(500, "broken"),
+        }
+    }
+    expect(&mut events, "Stale").await;
+    assert_eq!(events.lag().events, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn continue_tokens_that_go_round_end_the_list() {
+    let Scripted { maps, mut script, .. } = Scripted::new();
+    script.next().await.refuse(422, "no streaming");
+    for token in ["a", "b", "a"] {
+        script.next().await.list(&[], "10", token);
+    }
+    script.next().await;
+    assert!(maps.state().failure().unwrap().to_string().contains("same continue token"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn absence_from_a_stale_cache_ends_no_wait() {
+    let (Scripted { maps, mut events, mut script, .. }, watch) = Scripted::synced(&[]).await;
+    drop(watch);
+    expect(&mut events, "Stale").await;
+    assert!(maps.wait_until_gone("default", "a", Duration::from_millis(100)).await.is_err());
+    let gone = maps.wait_until_gone("default", "a", PATIENCE);
+    script.next().await.list(&[], "10", "");
+    let _watch = script.next().await.open(Encoding::Json);
+    gone.await.unwrap();
+}

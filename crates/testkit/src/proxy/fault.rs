@@ -41,6 +41,8 @@ pub enum Fault {
     },
     /// Close the request's connection, with everything else on it.
     Cut,
+    /// Pass the request on, and close its connection in place of the reply. The server gets it even if the client gives up.
+    LoseReply,
     /// [Freeze](super::FaultProxy::freeze) the request's connection before any answer.
     Freeze,
     /// Pass the request on, and freeze its connection after this many bytes of the body.
@@ -57,7 +59,7 @@ impl Fault {
         self,
         is_watch: bool,
         link: Link,
-        upstream: impl Future<Output = Result<Response, BoxError>>,
+        upstream: impl Future<Output = Result<Response, BoxError>> + Send + 'static,
     ) -> Result<Response, BoxError> {
         match self {
             Self::Expire => stream_error(410, is_watch),
@@ -74,6 +76,10 @@ impl Fault {
             }
             Self::Cut | Self::Freeze => {
                 if let Self::Cut = self { &link.cut } else { &link.freeze }.cancel();
+                std::future::pending().await
+            }
+            Self::LoseReply => {
+                tokio::spawn(upstream.map(move |_| link.cut.cancel()));
                 std::future::pending().await
             }
             Self::FreezeAfter(length) => {

@@ -52,9 +52,10 @@ struct Shared {
     /// Each is cancelled, and replaced, to act on the connections that exist.
     links: Mutex<Link>,
     log: Mutex<Vec<Request>>,
-    /// These two count by their references.
+    /// These three count by their references.
     connections: Arc<()>,
     watches: Arc<()>,
+    writes: Arc<()>,
 }
 
 impl FaultProxy {
@@ -73,6 +74,7 @@ impl FaultProxy {
             log: Mutex::default(),
             connections: Arc::default(),
             watches: Arc::default(),
+            writes: Arc::default(),
             stop: stop.clone(),
         });
         let accepting = serve::accept(listener, serve::acceptor(plane)?, shared.clone());
@@ -118,6 +120,11 @@ impl FaultProxy {
     /// How many connections from clients are open. A frozen one counts until it is cut.
     pub fn open_connections(&self) -> usize {
         Arc::strong_count(&self.shared.connections) - 1
+    }
+
+    /// How many writes the server has yet to answer.
+    pub fn open_writes(&self) -> usize {
+        Arc::strong_count(&self.shared.writes) - 1
     }
 
     /// How many watches are open at the server.

@@ -39,6 +39,11 @@ impl Request {
         self.version == http::Version::HTTP_2
     }
 
+    /// Whether it asks for a change, other than to an Event.
+    pub fn is_write(&self) -> bool {
+        self.method != http::Method::GET && !self.path().starts_with("/apis/events.k8s.io/")
+    }
+
     /// Whether it is a watch of any kind.
     pub fn is_watch(&self) -> bool {
         self.parameter("watch").is_some()

@@ -89,16 +89,17 @@ async fn answer(
     shared: Arc<Shared>,
 ) -> std::result::Result<Response, BoxError> {
     let (mut head, body) = request.into_parts();
-    let request = Request::new(&head);
+    let (request, body) = (Request::new(&head), body.collect().await?.to_bytes());
+    let unanswered = request.is_write().then(|| shared.writes.clone());
     let (is_watch, fault) = (request.is_watch(), shared.rule.lock()(&request));
     shared.log.lock().push(request);
 
-    let upstream = async {
+    let upstream = async move {
         head.uri = head.uri.path_and_query().ok_or("no path")?.clone().into();
         head.version = http::Version::HTTP_11;
         head.headers.remove(HOST);
-        let body = body.collect().await?.to_bytes();
         let response = shared.upstream.send(http::Request::from_parts(head, body.into())).await?;
+        drop(unanswered);
         let open = is_watch.then(|| shared.watches.clone());
         let hold_open = move |error: kube::Error| {
             let _ = &open;

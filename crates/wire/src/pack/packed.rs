@@ -30,6 +30,14 @@ impl Packed {
         Self { reference, stored: stored.into(), len, encoding: object.encoding }
     }
 
+    /// Keeps the bytes as they are, for an object that will not be kept long.
+    ///
+    /// # Panics
+    /// If the object is 4 GiB or larger.
+    pub fn plain(object: RawObject<'_>) -> Self {
+        Self::new(object, None, object.bytes)
+    }
+
     /// Lends the object's original bytes to `read`. The space for them is reused, so this seldom allocates.
     pub fn unpack<R>(&self, read: impl FnOnce(RawObject<'_>) -> R) -> R {
         Scratch::with(|scratch| {

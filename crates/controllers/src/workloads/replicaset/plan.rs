@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
 
 use super::member::{Member, Phase};
 
@@ -29,30 +29,17 @@ pub(super) fn wanted(set: &ReplicaSet) -> usize {
     set.spec.replicas.unwrap_or(1).try_into().unwrap_or(0)
 }
 
-pub(super) fn owner_reference(set: &ReplicaSet) -> Option<OwnerReference> {
-    set.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: Some(true), ..owner })
-}
-
-pub(super) fn new_pod(set: &ReplicaSet, name: &str) -> Pod {
+pub(super) fn new_pod(set: &ReplicaSet) -> Pod {
     let template = set.spec.template.clone().unwrap_or_default();
     let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.unwrap_or_default();
     let metadata = ObjectMeta {
-        name: Some(name.into()),
         generate_name: Some(format!("{}-", set.name_any())),
-        owner_references: owner_reference(set).map(|owner| vec![owner]),
         labels,
         annotations,
         finalizers,
         ..ObjectMeta::default()
     };
     Pod { metadata, spec: template.spec, status: None }
-}
-
-/// A name such as the server would generate: at most 63 characters, with a suffix that cannot spell a word.
-pub(super) fn new_pod_name(set: &ReplicaSet, random: &mut fastrand::Rng) -> String {
-    const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-    let suffix = std::iter::repeat_with(|| char::from(ALPHABET[random.usize(..ALPHABET.len())])).take(5);
-    set.name_any().chars().chain(['-']).take(58).chain(suffix).collect()
 }
 
 /// Sorts the pods that are least missed to the front. `crowding` counts related pods by node.
@@ -107,7 +94,7 @@ fn conditions(
     let is_failure = |condition: &ReplicaSetCondition| condition.type_.as_deref() == Some(REPLICA_FAILURE);
     match scaling {
         Scaling::Worked => conditions.retain(|condition| !is_failure(condition)),
-        // Rewriting the message would wake the ReplicaSet at once, and so defeat its back-off.
+        // Each message names another pod, so the first is kept.
         Scaling::Failed { reason, message } if !conditions.iter().any(is_failure) => {
             conditions.push(ReplicaSetCondition {
                 type_: Some(REPLICA_FAILURE.into()),
@@ -173,12 +160,5 @@ mod tests {
             status(&set, &[ready(80), ready(93), ready(99), Member::default()], &Scaling::Worked, at(100));
         assert_eq!((status.replicas, status.ready_replicas, status.available_replicas), (4, Some(3), Some(1)));
         assert_eq!(wait, Some(Duration::from_secs(3)));
-    }
-
-    #[test]
-    fn a_long_name_is_cut_to_leave_room_for_the_suffix() {
-        let set = serde_json::from_value(json!({"metadata": {"name": "a".repeat(253)}})).unwrap();
-        let name = new_pod_name(&set, &mut fastrand::Rng::with_seed(1));
-        assert_eq!((name.len(), name.matches('a').count()), (63, 58));
     }
 }

@@ -7,31 +7,42 @@ mod resources;
 use std::time::Duration;
 
 use futures::StreamExt;
+use futures::future::{BoxFuture, try_join};
 use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::Patch;
-use kube::{Api, Client};
+use kube_lookout::context::{Error, Patch, Target};
 use kube_lookout::informer::SyncError;
-use kube_lookout::{Backoff, Event, Informer, Scope, report};
-use serde::de::IgnoredAny;
+use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey};
 use serde_json::json;
 use tokio::time::sleep;
 
 use self::fit::Offer;
 use self::model::{Decision, Model};
-use crate::registry::Environment;
-use crate::write::{is_outdated, patch_params, post_params, unless_outdated};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 const MOST_WRITES_AT_ONCE: usize = 16;
 const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
 
-pub(crate) async fn run(Environment { client, informers, stop }: Environment) -> Result<(), SyncError> {
-    let (nodes, pods) = (informers.get::<Node>(Scope::all_namespaces()), informers.get::<Pod>(Scope::all_namespaces()));
-    let synced = futures::future::try_join(nodes.wait_for_sync(SYNC_TIMEOUT), pods.wait_for_sync(SYNC_TIMEOUT));
-    stop.run_until_cancelled(synced).await.transpose()?;
+pub(crate) fn add_to(manager: &Manager) {
+    let Some((nodes, pods)) = manager.informer().zip(manager.informer()) else {
+        return tracing::error!("the scheduler cannot run unless nodes and pods are cached");
+    };
+    let contexts = manager.contexts("scheduler");
+    manager.add_task("scheduler", |stop| run(nodes, pods, contexts, stop));
+}
+
+async fn run(
+    nodes: Informer<Node>,
+    pods: Informer<Pod>,
+    contexts: impl Fn() -> Context<()>,
+    mut stop: BoxFuture<'static, ()>,
+) -> Result<(), SyncError> {
+    tokio::select! {
+        synced = try_join(nodes.wait_for_sync(SYNC_TIMEOUT), pods.wait_for_sync(SYNC_TIMEOUT)) => synced?,
+        () = &mut stop => return Ok(()),
+    };
 
     let (mut node_events, mut pod_events) = (nodes.subscribe(), pods.subscribe());
     let (mut writes, mut backoffs) = (FuturesUnordered::new(), FuturesUnordered::new());
@@ -42,10 +53,10 @@ pub(crate) async fn run(Environment { client, informers, stop }: Environment) ->
             && writes.len() < MOST_WRITES_AT_ONCE
             && let Some(decision) = model.decide()
         {
-            writes.push(carry_out(decision, &client, &pods));
+            writes.push(carry_out(decision, contexts()));
         }
         tokio::select! {
-            () = stop.cancelled() => break,
+            () = &mut stop => break,
             event = node_events.next() => match event {
                 Some(event) => observe_node(&mut model, &event),
                 None => break,
@@ -90,36 +101,33 @@ fn observe_pod(model: &mut Model, event: &Event<Pod>) {
 }
 
 /// Gives the pod's UID if it must be tried again.
-async fn carry_out(Decision { key, uid, node }: Decision, client: &Client, pods: &Informer<Pod>) -> Result<(), String> {
-    let api = Api::<Pod>::namespaced(client.clone(), key.namespace());
-    let write = async {
-        match &node {
-            Ok(node) => {
-                let metadata = json!({"name": key.name(), "uid": uid});
-                let binding =
-                    json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-                unless_outdated(
-                    api.create_subresource::<_, IgnoredAny>("binding", key.name(), &post_params(), &binding).await,
-                )?;
-            }
-            Err(why) => {
-                if let Some(pod) = pods.get(key.namespace(), key.name())?.filter(|pod| pod.uid() == uid) {
-                    mark_unschedulable(&api, &*pod.decode()?, why).await?;
-                }
+async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Result<(), String> {
+    let written = match &node {
+        Ok(node) => {
+            let metadata = json!({"name": key.name(), "uid": uid});
+            let binding =
+                json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
+            match cx.create_subresource(Target::<Pod>::named(key.namespace(), key.name()), "binding", binding).await {
+                // It has gone, or is bound already.
+                Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
+                bound => bound.map(drop),
             }
         }
-        anyhow::Ok(())
+        Err(why) => mark_unschedulable(&key, &uid, why, &cx).await,
     };
-    write.await.map_err(|error| {
-        // A conflict means only that the pod changed meanwhile.
-        if !error.downcast_ref().is_some_and(is_outdated) {
-            tracing::warn!(controller = "scheduler", object = %key, "{}; retrying", report(&*error));
+    written.map_err(|error| {
+        // These mean only that the pod changed meanwhile.
+        if !error.is_not_found() && !error.is_conflict() {
+            tracing::warn!(controller = "scheduler", object = %key, "{error}; retrying");
         }
-        uid.clone()
+        uid
     })
 }
 
-async fn mark_unschedulable(api: &Api<Pod>, pod: &Pod, why: &str) -> kube::Result<()> {
+async fn mark_unschedulable(key: &ObjectKey, uid: &str, why: &str, cx: &Context<()>) -> Result<(), Error> {
+    let Some(pod) = cx.get::<Pod>(key).await?.filter(|pod| pod.metadata.uid.as_deref() == Some(uid)) else {
+        return Ok(());
+    };
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let old = conditions.find(|condition| condition.type_ == "PodScheduled");
     let new = PodCondition {
@@ -135,9 +143,6 @@ async fn mark_unschedulable(api: &Api<Pod>, pod: &Pod, why: &str) -> kube::Resul
     if old == Some(&new) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
         return Ok(());
     }
-    // Without the version, this could land after a binding and contradict it.
-    let patch =
-        json!({"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": {"conditions": [new]}});
-    let name = pod.metadata.name.as_deref().unwrap_or_default();
-    api.patch_status(name, &patch_params(), &Patch::Strategic(patch)).await.map(drop)
+    // This carries the version, without which it could land after a binding and contradict it.
+    cx.patch(&pod, Patch::Strategic(json!({"status": {"conditions": [new]}}))).subresource("status").await.map(drop)
 }

@@ -1,0 +1,227 @@
+//! An informer, with the writes that it does not show yet and the keys that have read it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use kube_lookout_wire::RawObject;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::overlay::{Outcome, Overlay, Transition, Written};
+use super::readers::Readers;
+use super::{Interest, Lens, Result, Selection, Wake, Waking, text};
+use crate::cache::{Change, Entry, Slot, Store};
+use crate::informer::{Failure, Observer, ReadError, State};
+use crate::scope::Namespaces;
+use crate::source::Encoding;
+use crate::{Informer, ObjectKey, Scope};
+
+const OVERDUE_CHECK: Duration = Duration::from_secs(5);
+
+/// Its locks are taken after the store's, and never together.
+pub(crate) struct Cache {
+    pub(crate) informer: Informer<()>,
+    pub(crate) is_optional: bool,
+    overlay: Mutex<Overlay>,
+    readers: Mutex<Readers>,
+    was_refused: AtomicBool,
+    started: Once,
+    guarded: Once,
+}
+
+/// Whether a cache can answer for a namespace.
+pub(crate) enum Readiness {
+    Ready,
+    NotYet,
+    Refused(Failure),
+    /// The kind is optional, and is not installed.
+    Missing,
+    /// The namespace is outside its scope.
+    Elsewhere,
+    Stopped,
+}
+
+/// Keeps a reader listed until it is dropped.
+pub(crate) struct Registration {
+    cache: Arc<Cache>,
+    slot: Slot,
+}
+
+impl Cache {
+    pub(super) fn new(informer: Informer<()>, is_optional: bool) -> Arc<Self> {
+        let (overlay, readers) = Default::default();
+        let was_refused = AtomicBool::new(is_refused(&informer.state()));
+        let (started, guarded) = (Once::new(), Once::new());
+        let this = Arc::new(Self { informer, is_optional, overlay, readers, was_refused, started, guarded });
+        this.informer.shared().observe(Arc::downgrade(&this) as Weak<dyn Observer>);
+        this
+    }
+
+    /// Starts the informer, and says so, since it costs memory and needs rights that the code does not mention.
+    pub(crate) fn start(&self, controller: &str) {
+        self.started.call_once(|| {
+            let (resource, metadata_only) = (self.informer.resource(), self.is_metadata_only());
+            tracing::info!(controller, %resource, metadata_only, "starting to watch");
+            self.informer.start();
+        });
+    }
+
+    pub(crate) fn is_metadata_only(&self) -> bool {
+        self.scope().metadata_only
+    }
+
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.informer.shared().scope
+    }
+
+    /// The namespaces that it holds, with `None` for all.
+    pub(crate) fn namespaces(&self) -> Vec<Option<String>> {
+        match self.scope().namespaces {
+            Namespaces::All => vec![None],
+            _ => self.informer.shared().store.read().listed_namespaces().map(|name| Some(name.into())).collect(),
+        }
+    }
+
+    /// Whether it has every field of its objects.
+    pub(crate) fn is_whole(&self) -> bool {
+        !self.is_metadata_only() && self.scope().transform == Default::default()
+    }
+
+    pub(crate) fn readiness(&self, namespace: Option<&str>) -> Readiness {
+        let state = self.informer.state();
+        let covered = self.informer.store().and_then(|store| match namespace {
+            Some(namespace) => self.informer.covered(&store, namespace).map(drop),
+            None => Ok(()),
+        });
+        match (covered, state) {
+            (_, State::Stopped) => Readiness::Stopped,
+            (Err(ReadError::OutOfScope { .. }), _) => Readiness::Elsewhere,
+            (Ok(()), _) => Readiness::Ready,
+            (_, State::Absent(_)) if self.is_optional => Readiness::Missing,
+            (_, state) => match state.failure() {
+                Some(failure) if failure.is_refusal() => Readiness::Refused(failure.clone()),
+                _ => Readiness::NotYet,
+            },
+        }
+    }
+
+    /// Gives `None` if the cache is not ready after all.
+    pub(crate) fn get(&self, key: &ObjectKey) -> Option<Option<Arc<Entry>>> {
+        let store = self.informer.store().ok()?;
+        self.informer.covered(&store, key.namespace()).ok()?;
+        Some(self.overlay.lock().get(key, &store))
+    }
+
+    /// Gives `None` if the cache is not ready after all.
+    pub(crate) fn select(&self, selection: &dyn Selection) -> Option<Result<Vec<Arc<Entry>>>> {
+        selection.prepare(&self.informer.shared().store);
+        let (store, query) = (self.informer.store().ok()?, selection.query());
+        let namespace = query.namespace.as_deref().map(|namespace| self.informer.covered(&store, namespace));
+        let found = selection.find(&store, namespace.transpose().ok()?.flatten());
+        Some(found.map(|mut found| {
+            self.overlay.lock().correct(&mut found, &store, |entry| selection.matches(entry).unwrap_or(false));
+            found
+        }))
+    }
+
+    pub(crate) fn register(
+        self: &Arc<Self>,
+        interest: &Interest,
+        lens: Option<Lens>,
+        reader: Arc<dyn Wake>,
+    ) -> Registration {
+        Registration { slot: self.readers.lock().add(interest, lens, reader), cache: self.clone() }
+    }
+
+    pub(crate) fn tracked_reads(&self) -> usize {
+        self.readers.lock().len()
+    }
+
+    pub(super) fn record(self: &Arc<Self>, key: &ObjectKey, outcome: Outcome<'_>) {
+        let (entry, uid, version, is_gone) = match outcome {
+            Outcome::Exists(object) => {
+                (self.entry(object), text(object, "uid"), text(object, "resourceVersion"), false)
+            }
+            Outcome::Gone { uid, version } => (None, uid, version, true),
+        };
+        let written = Written { entry, uid: uid.into(), version: version.into(), is_gone, at: Instant::now() };
+        let store = self.informer.shared().store.read();
+        let is_outside = self.informer.shared().is_synced()
+            && matches!(self.informer.covered(&store, key.namespace()), Err(ReadError::OutOfScope { .. }));
+        let unannounced = if is_outside { None } else { self.overlay.lock().insert(key, written, &store) };
+        drop(store);
+        if let Some((old, new)) = unannounced {
+            self.readers.lock().tell_of_change(old.as_deref(), new.as_deref());
+        }
+        self.guarded.call_once(|| drop(tokio::spawn(relist_for_overdue(Arc::downgrade(self)))));
+    }
+
+    /// The object as the informer would hold it, if it would.
+    fn entry(&self, object: &Value) -> Option<Arc<Entry>> {
+        let shared = self.informer.shared();
+        let metadata =
+            || json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});
+        let json = if self.is_metadata_only() { metadata().to_string() } else { object.to_string() };
+        let (sent, mut scratch) = (RawObject { encoding: Encoding::Json, bytes: json.as_bytes() }, Default::default());
+        let kept = shared.scope.transform.apply(&shared.origin.kind, sent, &mut scratch).ok()?;
+        let entry = Entry::alone(&shared.origin, kept).ok()?;
+        (shared.scope.labels.matches(&entry.labels()) && shared.scope.fields.matches(object)).then_some(entry)
+    }
+
+    fn retire(&self, keys: impl FnOnce(&Overlay) -> Vec<ObjectKey>) -> Vec<Transition> {
+        let store: &Store = &self.informer.shared().store.read();
+        let mut overlay = self.overlay.lock();
+        if overlay.is_empty() {
+            return Vec::new();
+        }
+        keys(&overlay).iter().filter_map(|key| overlay.retire(key, store)).collect()
+    }
+}
+
+impl Observer for Cache {
+    fn changed(&self, changes: &[Change]) {
+        let unannounced = self.retire(|_| changes.iter().map(|change| change.latest().key()).collect());
+        let readers = self.readers.lock();
+        for change in changes {
+            match change {
+                Change::Added(new) => readers.tell_of_change(None, Some(new)),
+                Change::Updated { old, new } => readers.tell_of_change(Some(old), Some(new)),
+                Change::Deleted { last, .. } => readers.tell_of_change(Some(last), None),
+            }
+        }
+        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref()));
+    }
+
+    fn state_changed(&self, state: &State) {
+        let unannounced = self.retire(Overlay::keys);
+        let readers = self.readers.lock();
+        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref()));
+        readers.tell(&Interest::HEALTH, Waking::CacheState);
+        if self.was_refused.swap(is_refused(state), Ordering::Relaxed) != is_refused(state) {
+            readers.tell(&Interest::REFUSAL, Waking::Outside);
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _reader = self.cache.readers.lock().remove(self.slot);
+    }
+}
+
+fn is_refused(state: &State) -> bool {
+    state.failure().is_some_and(Failure::is_refusal)
+}
+
+async fn relist_for_overdue(cache: Weak<Cache>) {
+    loop {
+        tokio::time::sleep(OVERDUE_CHECK).await;
+        let Some(cache) = cache.upgrade() else { return };
+        let shared = cache.informer.shared();
+        let store = shared.store.read();
+        let overdue = cache.overlay.lock().overdue(&store, Instant::now());
+        shared.want_lists(overdue);
+    }
+}

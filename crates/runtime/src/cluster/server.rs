@@ -1,0 +1,131 @@
+//! Single requests to the API server, each with a deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use http::header::CONTENT_TYPE;
+use kube_lookout_wire::{MAX_OBJECT_BYTES, RawObject};
+use serde_json::Value;
+
+use super::{Address, Cause, Error, Result};
+use crate::cache::{Entry, EntryMaker, Origin};
+use crate::client::{is_path_segment, path, transport};
+use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
+use crate::source::{Encoding, Request, SourceError, Verb};
+use crate::{ResourceType, Scope};
+
+/// A stop waits for writes in flight, and must end within the 30 s that a pod is given.
+const DEADLINE: Duration = Duration::from_secs(20);
+const JSON: &str = "application/json";
+
+#[derive(Clone)]
+pub(crate) struct Server {
+    pub(crate) client: kube::Client,
+}
+
+/// A request about one object.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub(crate) verb: &'static str,
+    pub(crate) address: Address,
+    pub(crate) subresource: Option<String>,
+    pub(crate) field_manager: Option<String>,
+    pub(crate) force: bool,
+    pub(crate) content_type: &'static str,
+    pub(crate) body: Value,
+}
+
+impl Call {
+    /// `verb` is `get`, `create`, `delete`, or any word for a patch.
+    pub(crate) fn new(verb: &'static str, address: Address, body: Value) -> Self {
+        Self { verb, address, subresource: None, field_manager: None, force: false, content_type: JSON, body }
+    }
+
+    pub(crate) fn step(&self) -> String {
+        let part = self.subresource.iter().map(|name| format!("{name} of ")).collect::<String>();
+        format!("{} {part}{}", self.verb, self.address)
+    }
+
+    fn request(&self) -> std::result::Result<http::request::Builder, SourceError> {
+        let Address { resource, key } = &self.address;
+        let method = match self.verb {
+            "get" => Method::GET,
+            "create" => Method::POST,
+            "delete" => Method::DELETE,
+            _ => Method::PATCH,
+        };
+        let name = Some(key.name()).filter(|_| method != Method::POST || self.subresource.is_some());
+        let rest: Vec<_> = name.into_iter().chain(self.subresource.as_deref()).collect();
+        let mut uri = path(resource, Some(key.namespace()).filter(|_| resource.is_namespaced()), &rest)?;
+        if let Some(manager) = &self.field_manager {
+            uri +=
+                &format!("?fieldManager={}{}", transport::escape(manager), if self.force { "&force=true" } else { "" });
+        }
+        Ok(transport::get(&uri, JSON).method(method).header(CONTENT_TYPE, self.content_type))
+    }
+}
+
+impl Server {
+    pub(crate) fn new(client: kube::Client) -> Self {
+        Self { client }
+    }
+
+    pub(crate) async fn send(&self, call: &Call) -> Result<Value> {
+        let exchange = async {
+            let body = if call.body.is_null() { Vec::new() } else { call.body.to_string().into() };
+            let response = transport::send(&self.client, call.request()?, body).await?;
+            let reply = transport::read_body(response, MAX_OBJECT_BYTES).await?;
+            serde_json::from_slice(&reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
+        };
+        let outcome = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)));
+        outcome.map_err(|cause| Error::new(call.step(), Cause::Request(cause)))
+    }
+
+    pub(crate) async fn get(&self, address: &Address) -> Result<Option<Value>> {
+        // Such a name often comes from a user's spec, and no object can have it.
+        if !is_path_segment(address.key.name()) {
+            return Ok(None);
+        }
+        match self.send(&Call::new("get", address.clone(), Value::Null)).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Adds to `entries` what one list has.
+    pub(crate) async fn list(
+        &self,
+        resource: &ResourceType,
+        namespace: Option<String>,
+        scope: &Scope,
+        entries: &mut Vec<Arc<Entry>>,
+    ) -> Result<()> {
+        let Scope { labels, fields, metadata_only, .. } = scope.clone();
+        let verb = Verb::List { limit: None, continue_token: None };
+        let request = Request {
+            resource: resource.clone(),
+            namespace,
+            labels,
+            fields,
+            metadata_only,
+            encoding: Encoding::Json,
+            verb,
+        };
+        let origin = Origin::uncached(resource.clone(), metadata_only);
+        let mut maker = EntryMaker::new(origin.clone());
+        let take = |object: RawObject<'_>| {
+            entries.push(maker.make(&Received { object, metadata: origin.kind.scan(object)? }));
+            Ok(())
+        };
+        let listed = read_list(&self.client, &request, Some(PAGE_SIZE), take).await;
+        listed.map(drop).map_err(|cause| {
+            Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause }.into()
+        })
+    }
+}
+
+/// A member of an object's metadata, or nothing.
+pub(crate) fn text<'a>(object: &'a Value, member: &str) -> &'a str {
+    object["metadata"][member].as_str().unwrap_or_default()
+}

@@ -1,0 +1,140 @@
+//! The objects that the one being reconciled controls.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+
+use super::manifest::{check_can_own, owner_reference};
+use super::read::entry;
+use super::{Context, Kind, Pass, Target};
+use crate::cluster::{Error, Result, Selection, text};
+use crate::selector::LabelSelector;
+use crate::{Object, Query};
+
+impl<T, S> Context<T, S> {
+    /// The objects of one kind that any object controls, in the order of their keys.
+    pub async fn children_of<K: Kind, O>(&self, owner: &Object<O>) -> Result<Vec<Object<K>>> {
+        self.select(&<dyn Selection>::children(owner.namespace(), owner.uid()), None).await
+    }
+}
+
+impl<T: Kind, S> Context<T, S> {
+    /// The objects of one kind that the one being reconciled controls, in the order of their keys.
+    pub async fn children<K: Kind>(&self) -> Result<Vec<Object<K>>> {
+        self.children_of(&self.pass.subject()).await
+    }
+
+    /// Deletes the children of one kind that this pass has neither applied nor created, and gives how many.
+    ///
+    /// Call it after the last [`apply_child`](Self::apply_child) of that kind. Each is first read from the server.
+    pub async fn prune<K: Kind>(&self) -> Result<usize> {
+        let (owner, mut pruned) = (self.pass.subject(), 0);
+        for child in self.children::<K>().await? {
+            let address = Target::from(&child).address;
+            if child.is_deleting() || self.pass.kept.lock().contains(&address) {
+                continue;
+            }
+            let live = self.pass.refresh(&address).await?.map(|live| entry(&address, &live)).transpose()?;
+            if let Some(live) = live.filter(|live| live.controller().is_some_and(|other| other.uid == owner.uid())) {
+                self.delete(&Object::<K>::new(live)).if_unchanged().await?;
+                pruned += 1;
+            }
+        }
+        Ok(pruned)
+    }
+
+    /// Adopts the orphans that a selector matches, releases the children that it does not, and gives those that remain.
+    ///
+    /// It leaves alone, and leaves out, objects that are not `eligible`. It adopts none that is being deleted, and an
+    /// owner that is being deleted adopts and releases nothing.
+    pub async fn claim<K: Kind>(
+        &self,
+        selector: &LabelSelector,
+        eligible: impl Fn(&Object<K>) -> bool,
+    ) -> Result<Vec<Object<K>>> {
+        let owner = self.pass.subject();
+        if !owner.is_deleting() {
+            let near = if owner.namespace().is_empty() { Query::all() } else { Query::namespace(owner.namespace()) };
+            let mut orphans = self.list::<K>(&near.labels(selector.clone())).await?;
+            orphans.retain(|object| object.controller().is_none() && !object.is_deleting() && eligible(object));
+            let mut strays = self.children::<K>().await?;
+            strays.retain(|child| !selector.matches(&child.labels()) && eligible(child));
+
+            for stray in &strays {
+                self.pass.release(&stray.into(), |now| !selector.matches(&now.labels)).await?;
+            }
+            if !orphans.is_empty() {
+                self.pass.confirm_may_adopt().await?;
+            }
+            for orphan in &orphans {
+                self.pass.adopt(&orphan.into(), |now| selector.matches(&now.labels)).await?;
+            }
+        }
+        let mut children = self.children::<K>().await?;
+        children.retain(|child| selector.matches(&child.labels()) && eligible(child));
+        Ok(children)
+    }
+
+    /// Becomes the controller of an object, and gives whether it now is. It is not if the object has another, has gone,
+    /// or is being deleted.
+    pub async fn adopt<K>(&self, orphan: impl Into<Target<K>>) -> Result<bool> {
+        let orphan = orphan.into();
+        self.pass.confirm_may_adopt().await?;
+        self.pass.adopt(&orphan, |_| true).await
+    }
+
+    /// Ceases to own an object, which then outlives the one being reconciled.
+    pub async fn release<K>(&self, child: impl Into<Target<K>>) -> Result<()> {
+        self.pass.release(&child.into(), |_| true).await
+    }
+}
+
+impl Pass {
+    /// The orphans may be those of this very owner, whose deletion the cache has not seen. Adopting them would hand them
+    /// to the garbage collector.
+    pub(super) async fn confirm_may_adopt(&self) -> Result<()> {
+        let owner = self.subject();
+        let address = Target::from(&owner).address;
+        match self.refresh(&address).await? {
+            Some(live) if text(&live, "uid") == owner.uid() && text(&live, "deletionTimestamp").is_empty() => Ok(()),
+            _ => Err(Error::refused(format_args!("adopt for {address}"), "it has been deleted")),
+        }
+    }
+
+    /// `still` is asked about the very state that is changed.
+    async fn adopt<K>(
+        self: &Arc<Self>,
+        orphan: &Target<K>,
+        still: impl Fn(&ObjectMeta) -> bool + Sync,
+    ) -> Result<bool> {
+        let owner = self.subject();
+        check_can_own(&owner, &orphan.address)?;
+        let reference: OwnerReference = serde_json::from_value(owner_reference(&owner)).expect("it has that form");
+        let controller = |metadata: &ObjectMeta| {
+            metadata
+                .owner_references
+                .iter()
+                .flatten()
+                .find(|other| other.controller == Some(true))
+                .map(|other| other.uid.clone())
+        };
+        let adopted = self.update_metadata(orphan, |metadata| {
+            if controller(metadata).is_none() && metadata.deletion_timestamp.is_none() && still(metadata) {
+                let owners = metadata.owner_references.get_or_insert_default();
+                owners.retain(|other| other.uid != reference.uid);
+                owners.push(reference.clone());
+            }
+        });
+        Ok(adopted.await?.as_ref().and_then(controller).is_some_and(|uid| uid == owner.uid()))
+    }
+
+    async fn release<K>(self: &Arc<Self>, child: &Target<K>, still: impl Fn(&ObjectMeta) -> bool + Sync) -> Result<()> {
+        let owner = self.subject();
+        let released = self.update_metadata(child, |metadata| {
+            if still(metadata) {
+                metadata.owner_references.iter_mut().for_each(|owners| owners.retain(|other| other.uid != owner.uid()));
+            }
+        });
+        released.await.map(drop)
+    }
+}

@@ -1,0 +1,85 @@
+//! One attempt to reconcile one key.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
+
+use super::{Memory, Name};
+use crate::cluster::{Address, Cluster, Error, Result, Stamp};
+use crate::events::Recorder;
+use crate::{Object, ResourceType};
+
+/// What all the passes of one controller share.
+pub(crate) struct Host {
+    pub(crate) name: String,
+    pub(crate) field_manager: String,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) recorder: Recorder,
+}
+
+pub(crate) struct Pass {
+    pub(crate) host: Arc<Host>,
+    pub(crate) memory: Arc<Memory>,
+    /// The object being reconciled, as it was read or last written. `None` if the key is not an object's.
+    pub(super) subject: Mutex<Option<Object<()>>>,
+    /// The children that it has applied or created.
+    pub(super) kept: Mutex<HashSet<Address>>,
+    pub(super) in_flight: TaskTracker,
+    pub(super) written: Mutex<Written>,
+    /// Signalled by a read that must wait for a cache.
+    pub(crate) parked: Notify,
+    /// Whether it only waits, for an operation or an expectation.
+    pub(super) is_waiting: AtomicBool,
+}
+
+/// What the writes of a pass came to.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub(crate) stamps: Vec<Stamp>,
+    pub(crate) last: Option<Address>,
+    pub(crate) has_conflicted: bool,
+}
+
+impl Pass {
+    pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>) -> Arc<Self> {
+        memory.lock().passes += 1;
+        let (subject, kept, in_flight, written, parked, is_waiting) = Default::default();
+        Arc::new(Self { host, memory, subject, kept, in_flight, written, parked, is_waiting })
+    }
+
+    /// Waits for any writes that a cancelled pass has left in flight, so that the next one sees them.
+    pub(crate) async fn end(&self, has_succeeded: bool) -> Written {
+        self.in_flight.close();
+        self.in_flight.wait().await;
+        if has_succeeded {
+            self.memory.keep_only_latest();
+        }
+        std::mem::take(&mut self.written.lock())
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.is_waiting.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_subject(&self, object: Object<()>) {
+        *self.subject.lock() = Some(object);
+    }
+
+    pub(crate) fn subject(&self) -> Object<()> {
+        self.subject.lock().clone().expect("a context whose type names a kind has an object")
+    }
+
+    /// A name without a namespace is in that of the subject.
+    pub(super) fn locate(&self, resource: ResourceType, Name { namespace, name }: Name<'_>) -> Result<Address> {
+        let subject = self.subject.lock();
+        let namespace = namespace.or(subject.as_ref().map(Object::namespace)).unwrap_or_default();
+        if namespace.is_empty() && resource.is_namespaced() {
+            return Err(Error::refused(format_args!("find {resource} {name:?}"), "no namespace was given"));
+        }
+        Ok(Address::new(resource, namespace, name))
+    }
+}

@@ -1,0 +1,200 @@
+//! The path of every write: send it, then make reads show what became of it.
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::read::entry;
+use super::{Context, Kind, Pass, Target};
+use crate::Object;
+use crate::cache::Entry;
+use crate::cluster::{Address, Call, Error, Outcome, Result, Stamp, text};
+
+/// A write that may or may not have taken effect.
+pub(super) struct Doubt {
+    pub(super) address: Address,
+    /// For a create under a name that was made up from this prefix. It is tried again under the same name.
+    pub(super) generate_name: Option<String>,
+    /// The pass in which it arose.
+    pub(super) pass: u64,
+    /// The last pass to take its name.
+    pub(super) reused_in: u64,
+}
+
+/// A request that changes an object.
+pub(super) struct Write {
+    pub(super) call: Call,
+    /// The UID and version of the object, as far as the writer knows them.
+    pub(super) known: [Option<String>; 2],
+    pub(super) generate_name: Option<String>,
+}
+
+impl Write {
+    pub(super) fn new(call: Call) -> Self {
+        Self { call, known: [None, None], generate_name: None }
+    }
+
+    pub(super) fn to<K>(target: Target<K>, verb: &'static str, body: Value) -> Self {
+        Self { known: [target.uid, target.version], ..Self::new(Call::new(verb, target.address, body)) }
+    }
+}
+
+impl<T, S> Context<T, S> {
+    /// Makes reads show a write that was made some other way. Give it the object from the server's reply.
+    pub fn saw_write<K: Kind + serde::Serialize>(&self, reply: &K) -> Result<()> {
+        let address = Target::from(reply).address;
+        let object =
+            serde_json::to_value(reply).map_err(|error| Error::refused(format_args!("note {address}"), error))?;
+        self.pass.note_own(&address, outcome_of(&object, false));
+        Ok(())
+    }
+}
+
+impl Pass {
+    /// A task of its own, so that the outcome is noted even if the reconcile is cancelled.
+    pub(super) async fn send(self: &Arc<Self>, mut write: Write) -> Result<Value> {
+        if write.call.verb != "delete" {
+            write.call.field_manager.get_or_insert_with(|| self.host.field_manager.clone());
+        }
+        let (this, step) = (self.clone(), write.call.step());
+        let task = self.in_flight.spawn(async move { this.carry_out(write).await });
+        task.await.unwrap_or_else(|error| Err(Error::refused(step, error)))
+    }
+
+    /// Asks the server about earlier writes whose outcome is unknown, so that this pass does not act without them.
+    pub(crate) async fn settle_doubts(&self) -> Result<()> {
+        let addresses: Vec<_> = self.memory.lock().doubts.iter().map(|doubt| doubt.address.clone()).collect();
+        for address in addresses {
+            let may_yet_appear = match self.refresh(&address).await {
+                Err(error) if error.is_in_doubt() => return Err(error),
+                found => !matches!(found, Ok(Some(_))),
+            };
+            self.memory
+                .lock()
+                .doubts
+                .retain(|doubt| doubt.address != address || may_yet_appear && doubt.generate_name.is_some());
+        }
+        Ok(())
+    }
+
+    /// Reads an object from the server, and makes every read show at least that much.
+    pub(super) async fn refresh(&self, address: &Address) -> Result<Option<Value>> {
+        let before = self.peek(address, false);
+        let found = self.host.cluster.server.get(address).await?;
+        let gone = before.as_ref().map(|entry| Outcome::Gone { uid: entry.uid(), version: entry.resource_version() });
+        if let Some(outcome) = found.as_ref().map(Outcome::Exists).or(gone) {
+            self.host.cluster.record(address, outcome);
+        }
+        Ok(found)
+    }
+
+    /// The object, if a cache that is running anyway has it.
+    pub(super) fn peek(&self, address: &Address, must_be_whole: bool) -> Option<Arc<Entry>> {
+        let caches = self.host.cluster.running_caches(&address.resource);
+        caches.iter().filter(|cache| cache.is_whole() || !must_be_whole).find_map(|cache| cache.get(&address.key)?)
+    }
+
+    async fn carry_out(&self, write: Write) -> Result<Value> {
+        let address = &write.call.address;
+        let error = match self.host.cluster.server.send(&write.call).await {
+            Ok(reply) => {
+                self.note_reply(&write, &reply).await;
+                return Ok(reply);
+            }
+            Err(error) => error,
+        };
+        if error.is_in_doubt() || error.is_conflict() && write.generate_name.is_some() {
+            match self.refresh(address).await {
+                Ok(Some(found)) if write.generate_name.is_some() && is_made_from(&found, &write.call.body) => {
+                    self.note_own(address, Outcome::Exists(&found));
+                    return Ok(found);
+                }
+                Ok(None) if write.generate_name.is_some() && error.is_in_doubt() => self.doubt(&write),
+                Ok(_) => {}
+                Err(_) => self.doubt(&write),
+            }
+        }
+        if let ("delete", [Some(uid), version]) = (write.call.verb, &write.known)
+            && error.is_not_found()
+        {
+            self.host.cluster.record(address, Outcome::Gone { uid, version: version.as_deref().unwrap_or_default() });
+        }
+        self.written.lock().has_conflicted |= error.is_conflict() || error.is_not_found();
+        Err(error)
+    }
+
+    async fn note_reply(&self, write: &Write, reply: &Value) {
+        let Write { call: Call { verb, address, .. }, known: [uid, version], .. } = write;
+        if is_object(reply, address) {
+            self.note_own(address, outcome_of(reply, *verb == "delete"));
+        } else if let Some(uid) = uid.as_deref().or(reply["details"]["uid"].as_str()).filter(|_| *verb == "delete") {
+            let cached = self.peek(address, false).filter(|entry| entry.uid() == uid);
+            let version = version.as_deref().or(cached.as_ref().map(|entry| entry.resource_version()));
+            self.note_own(address, Outcome::Gone { uid, version: version.unwrap_or_default() });
+        } else if !self.host.cluster.running_caches(&address.resource).is_empty()
+            && self.refresh(address).await.is_err()
+        {
+            // The reply to a binding or an eviction says nothing of the object.
+            self.doubt(write);
+        }
+    }
+
+    fn note_own(&self, address: &Address, outcome: Outcome<'_>) {
+        let stamp = match outcome {
+            Outcome::Exists(object) => Stamp::state(text(object, "uid"), text(object, "resourceVersion")),
+            Outcome::Gone { uid, .. } => Stamp::removal(uid),
+        };
+        let mut written = self.written.lock();
+        written.stamps.push(stamp);
+        written.last = Some(address.clone());
+        drop(written);
+        self.memory.lock().doubts.retain(|doubt| doubt.address != *address);
+        self.host.cluster.record(address, outcome);
+
+        if let (Outcome::Exists(object), Some(subject)) = (outcome, &mut *self.subject.lock())
+            && subject.uid() == text(object, "uid")
+            && *subject.resource() == address.resource
+            && let Ok(entry) = entry(address, object)
+            && !entry.is_older_than(subject.resource_version())
+        {
+            *subject = Object::new(entry);
+        }
+    }
+
+    fn doubt(&self, Write { call, generate_name, .. }: &Write) {
+        let mut memory = self.memory.lock();
+        let (address, generate_name, pass) = (call.address.clone(), generate_name.clone(), memory.passes);
+        memory.doubts.retain(|doubt| doubt.address != address);
+        memory.doubts.push(Doubt { address, generate_name, pass, reused_in: pass });
+    }
+}
+
+pub(super) fn is_object(reply: &Value, address: &Address) -> bool {
+    reply["kind"] == *address.resource.api().kind && text(reply, "name") == address.key.name()
+}
+
+/// The reply to a write that took effect.
+pub(super) fn decode<K: DeserializeOwned>(address: &Address, reply: &Value) -> Result<Arc<K>> {
+    Ok(Arc::new(Object::<K>::new(entry(address, reply)?).view()?))
+}
+
+/// The server also answers with the object when a delete, or the removal of the last finalizer, has ended it.
+fn outcome_of(object: &Value, was_deleted: bool) -> Outcome<'_> {
+    let metadata = &object["metadata"];
+    let has_any = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
+    let lingers = has_any(&metadata["finalizers"])
+        || object["kind"] == "Namespace" && has_any(&object["spec"]["finalizers"])
+        || metadata["deletionGracePeriodSeconds"].as_i64().is_some_and(|seconds| seconds > 0);
+    let is_gone = if metadata["deletionTimestamp"].is_string() { !lingers } else { was_deleted };
+    if is_gone {
+        Outcome::Gone { uid: text(object, "uid"), version: text(object, "resourceVersion") }
+    } else {
+        Outcome::Exists(object)
+    }
+}
+
+fn is_made_from(found: &Value, sent: &Value) -> bool {
+    let owner = |object: &Value| object["metadata"]["ownerReferences"][0]["uid"].clone();
+    text(found, "generateName") == text(sent, "generateName") && (owner(sent).is_null() || owner(found) == owner(sent))
+}

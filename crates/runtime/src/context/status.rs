@@ -1,0 +1,54 @@
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::apply::apply_call;
+use super::{Context, Kind, Manifest, Target};
+use crate::cluster::{Call, Error, Result};
+
+/// The server refuses a longer one.
+const LONGEST_MESSAGE: usize = 32_768;
+
+impl<T: Kind, S> Context<T, S> {
+    /// [Applies](Self::apply) the status of the object being reconciled. Give all of it each time.
+    ///
+    /// It fails with a conflict if someone else has changed the object since this pass read it. Pass that error on: the
+    /// next pass will see the change.
+    pub async fn apply_status(&self, status: impl Serialize) -> Result<Arc<T>> {
+        let subject = self.pass.subject();
+        let status = serde_json::to_value(status).map_err(|error| {
+            Error::refused(format_args!("apply status of {}", Target::from(&subject).address), error)
+        })?;
+        let manifest = Manifest::<T>::partial(json!({"metadata": {"name": subject.name()}, "status": status}));
+        let (address, body) = manifest.complete("apply", &self.pass)?;
+        let call = Call { subresource: Some("status".into()), ..apply_call(address, body) };
+        // A UID would not do: the server lets a status write that has only a dead UID through.
+        self.pass.apply(call, Some(subject.entry.clone()), Some(subject.resource_version())).await
+    }
+
+    /// A condition for the status of the object being reconciled, with its `observedGeneration`. It keeps the
+    /// `lastTransitionTime` that it has there, unless its status differs. `None` is `Unknown`.
+    pub fn condition(&self, type_: &str, status: impl Into<Option<bool>>, reason: &str, message: &str) -> Condition {
+        #[derive(Deserialize)]
+        struct View {
+            status: Value,
+        }
+        let status = status.into().map_or("Unknown", |is_true| if is_true { "True" } else { "False" });
+        let subject = self.pass.subject();
+        let stored = subject.view::<View>().map(|view| view.status).unwrap_or_default();
+        let mut conditions = stored["conditions"].as_array().into_iter().flatten();
+        let same = conditions.find(|condition| condition["type"] == type_ && condition["status"] == status);
+        let since = same.and_then(|same| same["lastTransitionTime"].as_str()?.parse().ok());
+        Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
+            observed_generation: Some(subject.generation()).filter(|&generation| generation > 0),
+            last_transition_time: Time(since.unwrap_or_else(Timestamp::now)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::difference::{merge_patch, rebase};
+use super::read::entry;
+use super::send::decode;
+use super::{Context, Pass, Patch, Patching, Target};
+use crate::Object;
+use crate::cluster::{Cause, Error, Result};
+use crate::source::SourceError;
+
+const MOST_ATTEMPTS: u32 = 8;
+
+/// An update, which is made when it is awaited. See [`Context::update`].
+#[must_use = "nothing is written until this is awaited"]
+pub struct Updating<'a, K> {
+    pass: Arc<Pass>,
+    target: Target<K>,
+    edit: Box<dyn FnMut(&mut K) + Send + 'a>,
+    subresource: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OnlyMetadata {
+    metadata: ObjectMeta,
+}
+
+impl<T, S> Context<T, S> {
+    /// Calls `edit` on the object's latest state, and writes what it changed. After a conflict, it calls it again on the
+    /// newer state, up to eight times. If it changes nothing, nothing is sent.
+    ///
+    /// Fields that `K` or the cache leaves out are kept. If an edited list has such fields, and its old and new items
+    /// cannot be told apart by `name` or `type`, the update is refused.
+    pub fn update<'a, K>(&self, target: impl Into<Target<K>>, edit: impl FnMut(&mut K) + Send + 'a) -> Updating<'a, K> {
+        Updating { pass: self.pass.clone(), target: target.into(), edit: Box::new(edit), subresource: None }
+    }
+}
+
+impl<K> Updating<'_, K> {
+    /// Writes through the `status` subresource.
+    pub fn status(self) -> Self {
+        Self { subresource: Some("status".into()), ..self }
+    }
+}
+
+impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
+    async fn run(mut self) -> Result<Arc<K>> {
+        let (address, mut attempts) = (self.target.address.clone(), 0);
+        let refuse = |why: &dyn std::fmt::Display| Error::refused(format_args!("update {address}"), why);
+        let mut cached = self.pass.peek(&address, true).map(Object::new).filter(|object| self.is_meant(object));
+        loop {
+            attempts += 1;
+            let current = match cached.take() {
+                Some(cached) => cached,
+                None => self.read_live().await?,
+            };
+            let (stored, mut typed) = (current.view::<Value>()?, current.view::<K>()?);
+            let old = serde_json::to_value(&typed).map_err(|error| refuse(&error))?;
+            (self.edit)(&mut typed);
+            let new = serde_json::to_value(&typed).map_err(|error| refuse(&error))?;
+            let wanted = rebase(&old, &new, &stored).map_err(|lossy| refuse(&lossy))?;
+            if wanted == stored {
+                return Ok(Arc::new(typed));
+            }
+            let patch = Patch::Merge(merge_patch(&stored, &wanted));
+            let patching = Patching::new(self.pass.clone(), Target::from(&current), patch, self.subresource.clone());
+            match patching.if_unchanged().send().await {
+                Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => {}
+                reply => return decode(&address, &reply?),
+            }
+        }
+    }
+
+    fn is_meant(&self, object: &Object<K>) -> bool {
+        let Target { uid, version, .. } = &self.target;
+        let is_older = version.as_deref().is_some_and(|version| object.entry.is_older_than(version));
+        uid.as_deref().is_none_or(|uid| uid == object.uid()) && !is_older
+    }
+
+    async fn read_live(&mut self) -> Result<Object<K>> {
+        let address = &self.target.address;
+        let found =
+            self.pass.refresh(address).await?.map(|object| entry(address, &object)).transpose()?.map(Object::new);
+        found.filter(|object| self.target.uid.as_deref().is_none_or(|uid| uid == object.uid())).ok_or_else(|| {
+            Error::new(
+                format_args!("update {address}"),
+                Cause::Request(SourceError::status(404, "it has been deleted")),
+            )
+        })
+    }
+}
+
+impl<'a, K: Serialize + DeserializeOwned + Send + Sync + 'a> IntoFuture for Updating<'a, K> {
+    type Output = Result<Arc<K>>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.run().boxed()
+    }
+}
+
+impl Pass {
+    /// Gives `None` if the object has gone.
+    pub(crate) async fn update_metadata<K>(
+        self: &Arc<Self>,
+        target: &Target<K>,
+        mut edit: impl FnMut(&mut ObjectMeta) + Send,
+    ) -> Result<Option<ObjectMeta>> {
+        let edit = Box::new(|object: &mut OnlyMetadata| edit(&mut object.metadata));
+        match (Updating { pass: self.clone(), target: target.cast(), edit, subresource: None }).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            updated => Ok(Some(updated?.metadata.clone())),
+        }
+    }
+}

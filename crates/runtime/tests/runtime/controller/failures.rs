@@ -1,0 +1,138 @@
+//! One key's trouble, or a crowd of keys, holds up no other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_lookout::context::{Error, Manifest, Patch};
+use kube_lookout::{Action, Backoff, Context, Controller};
+use kube_lookout_testkit::proxy::Fault;
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::Instant;
+
+use super::{Gadget, name, passes};
+use crate::rig::Rig;
+
+type Timed = UnboundedSender<(String, Instant)>;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_a_hundred_one_panics_and_one_hangs_and_the_rest_converge() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    rig.fill(100).await;
+    let reconcile = async |map: Arc<ConfigMap>, cx: Context<ConfigMap, Timed>| {
+        _ = cx.state().send((name(&map).into(), Instant::now()));
+        match name(&map) {
+            "map-1" => panic!("on purpose"),
+            "map-2" => std::future::pending().await,
+            _ => cx
+                .patch(&map, Patch::Merge(json!({"metadata": {"labels": {"done": "yes"}}})))
+                .await
+                .map(|_| Action::done()),
+        }
+    };
+    let (backoff, timeout) = (Backoff::new(Duration::from_millis(200), Duration::MAX), Duration::from_secs(1));
+    let _running = rig.start(Controller::with_state("test", sender, reconcile).limiter(backoff).timeout(timeout)).await;
+    rig.prints("get configmaps -l !done -o jsonpath={.items[*].metadata.name}", "map-1 map-2").await;
+
+    let mut times = BTreeMap::<_, Vec<_>>::new();
+    while times.get("map-2").is_none_or(|times| times.len() < 4) {
+        let (name, time) = passes.next().await;
+        times.entry(name).or_default().push(time);
+    }
+    for (name, lasts) in [("map-1", Duration::ZERO), ("map-2", timeout * 9 / 10)] {
+        assert!(times[name].len() >= 4);
+        assert!(
+            (1..)
+                .zip(times[name].windows(2))
+                .all(|(failures, pair)| pair[1] - pair[0] >= lasts + backoff.delay(failures))
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn counting_failures_in_status_keeps_the_back_off_and_a_spec_edit_does_not() {
+    /// Four short waits, and then one that no test outlasts.
+    struct Curve;
+    impl kube_lookout::queue::Limiter for Curve {
+        fn wait(&mut self, failures: u32, _: Instant) -> Duration {
+            Duration::from_millis(if failures <= 4 { 100 << failures } else { 3_600_000 })
+        }
+    }
+    let fail = async |gadget: Arc<Gadget>, cx: Context<Gadget, Timed>| {
+        let (start, attempts) =
+            (Instant::now(), gadget.status.as_ref().and_then(|status| status["attempts"].as_u64()).unwrap_or(0));
+        cx.apply_status(json!({"attempts": attempts + 1})).await?;
+        _ = cx.state().send((format!("attempt {} at size {}", attempts + 1, gadget.spec.size), start));
+        anyhow::bail!("on purpose")
+    };
+    // In the second case, each echo comes before its reply.
+    for reply_delay in [0, 150] {
+        let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+        rig.gadget("a", &json!({"size": 1}));
+        rig.proxy.inject(move |request| request.is_write().then_some(Fault::Delay(Duration::from_millis(reply_delay))));
+        let _running = rig.start(Controller::with_state("test", sender, fail).limiter(Curve)).await;
+        let mut last = passes.next().await.1;
+        for failures in 1..=4 {
+            let (pass, time) = passes.next().await;
+            assert_eq!(pass, format!("attempt {} at size 1", failures + 1));
+            assert!(time - std::mem::replace(&mut last, time) >= Duration::from_millis(100 << failures));
+        }
+        rig.gadget("a", &json!({"size": 2}));
+        assert_eq!(passes.next().await.0, "attempt 6 at size 2");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hot_loop_is_slowed_down() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    rig.gadget("a", &json!({}));
+    let churn = async |_, cx: Context<Gadget, Timed>| {
+        _ = cx.state().send((String::new(), Instant::now()));
+        cx.apply_status(json!({"random": fastrand::u32(..)})).await.map(|_| Action::done())
+    };
+    let _running = rig.start(Controller::with_state("test", sender, churn)).await;
+    let mut times = Vec::new();
+    for _ in 0..22 {
+        times.push(passes.next().await.1);
+    }
+    assert!(times[21] - times[20] >= Duration::from_millis(1600));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_object_is_served_ahead_of_five_thousand_from_the_first_list() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    let manager = rig.manager().await.build().await.unwrap();
+    let (contexts, maps) = (manager.contexts("test"), manager.informer::<ConfigMap>().unwrap());
+    let create = async |name: String| {
+        let map = json!({"metadata": {"namespace": rig.kubectl.namespace(), "name": name}});
+        contexts().create(Manifest::<ConfigMap>::partial(map)).await.unwrap();
+    };
+    stream::iter(0..5000).for_each_concurrent(16, |number| create(format!("old-{number}"))).await;
+
+    let gate = Arc::new(Semaphore::new(0));
+    let reconcile = async |map: Arc<ConfigMap>, cx: Context<ConfigMap, (UnboundedSender<String>, Arc<Semaphore>)>| {
+        // Reading a second kind must not lift the others to the new one's priority.
+        cx.get::<k8s_openapi::api::core::v1::Secret>("none").await?;
+        _ = cx.state().0.send(name(&map).into());
+        cx.state().1.acquire().await.unwrap().forget();
+        Ok::<_, Error>(Action::done())
+    };
+    let (heard, mut news) = super::passes();
+    let announce = kube_lookout::controller::Trigger::mapped(move |map: &kube_lookout::Object<ConfigMap>| {
+        _ = heard.send(map.name().to_owned());
+        [map.key()]
+    });
+    let _running =
+        super::start(manager, Controller::with_state("test", (sender, gate.clone()), reconcile).trigger(announce));
+    passes.next().await;
+    assert_eq!(maps.list(&kube_lookout::Query::all()).unwrap().len(), 5000);
+    create("new".into()).await;
+    create("later".into()).await;
+    news.until("later").await;
+    gate.add_permits(5002);
+    assert!(passes.until("new").await.len() < 12);
+}

@@ -1,0 +1,195 @@
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kube::Client;
+use kube_lookout::client::Connect;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::error::Step;
+use crate::proxy::{Fault, FaultProxy, Request};
+use crate::{ControlPlane, Error, Kubectl, Result};
+
+/// An operator that has not written for this long is taken to have finished.
+const QUIET: Duration = Duration::from_millis(500);
+const LONGEST_SETTLING: Duration = Duration::from_secs(60);
+/// These differ from run to run, as does any member whose name ends in `Time` or `Timestamp`.
+const UNSTABLE: [&str; 7] =
+    ["uid", "resourceVersion", "managedFields", "namespace", "clusterIP", "clusterIPs", "nodePort"];
+
+/// Kills an operator at each of its writes in turn, starts it again, and checks that the objects end as they do when it is
+/// left alone. It is killed once just before each write reaches the server, and once just after.
+///
+/// Each run has a new namespace. It needs a multi-threaded runtime.
+///
+/// ```no_run
+/// # use kube_lookout_testkit::{ControlPlane, CrashCheck};
+/// # async fn run_operator(_: kube::Client, _: String) {}
+/// # async fn example(cluster: ControlPlane) -> Result<(), kube_lookout_testkit::Error> {
+/// let check = CrashCheck::new(&cluster, "websites,deployments", run_operator);
+/// check.run(async |kubectl| {
+///     kubectl.run(["apply", "-f", "blog.yaml"]).unwrap();
+///     kubectl.run(["wait", "--for=create", "deployment/blog"]).unwrap();
+/// })
+/// .await?;
+/// # Ok(()) }
+/// ```
+pub struct CrashCheck<'a> {
+    plane: &'a ControlPlane,
+    resources: String,
+    operator: Operator,
+    ignored: Vec<String>,
+}
+
+type Operator = Arc<dyn Fn(Client, String) -> BoxFuture<'static, ()> + Send + Sync>;
+
+/// An operator on a runtime of its own, so that dropping it ends every task that it has begun.
+struct Process(Option<Runtime>);
+
+impl<'a> CrashCheck<'a> {
+    /// `resources` are those to compare, as kubectl takes them. `operator` gets a client, and the namespace to serve.
+    pub fn new<F>(
+        plane: &'a ControlPlane,
+        resources: &str,
+        operator: impl Fn(Client, String) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let operator: Operator = Arc::new(move |client, namespace| operator(client, namespace).boxed());
+        Self { plane, resources: resources.into(), operator, ignored: UNSTABLE.map(String::from).into() }
+    }
+
+    /// Leaves every member of this name out of the comparison. UIDs, versions, times, cluster IPs and the suffixes of
+    /// generated names are left out already.
+    #[must_use]
+    pub fn ignoring(mut self, member: &str) -> Self {
+        self.ignored.push(member.into());
+        self
+    }
+
+    /// Plays a scenario once for each crash, and gives how many there were. The scenario must wait for what it expects.
+    pub async fn run(&self, scenario: impl AsyncFn(&Kubectl)) -> Result<usize> {
+        let (expected, _) = self.play(&scenario, None).await?;
+        let mut crashes = 0;
+        loop {
+            let (fault, when) = if crashes % 2 == 0 { (Fault::Cut, "before") } else { (Fault::LoseReply, "after") };
+            let point = format!("killed just {when} write {}", crashes / 2 + 1);
+            // A scenario that waits in vain panics, and this says in which run.
+            eprintln!("{point}");
+            let (objects, has_crashed) = self.play(&scenario, Some((crashes / 2, fault))).await?;
+            if !has_crashed {
+                return Ok(crashes);
+            }
+            if objects != expected {
+                return Err(Error(format!("{point}, the operator leaves\n{objects}\ninstead of\n{expected}")));
+            }
+            crashes += 1;
+        }
+    }
+
+    async fn play(&self, scenario: impl AsyncFn(&Kubectl), crash: Option<(usize, Fault)>) -> Result<(String, bool)> {
+        let kubectl = self.plane.kubectl().in_new_namespace()?;
+        let proxies = Arc::new([FaultProxy::start(self.plane).await?, FaultProxy::start(self.plane).await?]);
+        let (reached, mut crashing) = oneshot::channel();
+        let (mut reached, mut writes) = (Some(reached), 0);
+        proxies[0].inject(move |request| {
+            let (point, fault) = crash.as_ref().filter(|_| request.is_write())?;
+            writes += 1;
+            (writes > *point).then(|| {
+                reached.take().map_or(Fault::Cut, |reached| reached.send(()).map_or(Fault::Cut, |()| fault.clone()))
+            })
+        });
+
+        let (operator, namespace, theirs) = (self.operator.clone(), kubectl.namespace().to_owned(), proxies.clone());
+        let (restarted, mut has_restarted) = oneshot::channel();
+        let mut supervisor = AbortOnDropHandle::new(tokio::spawn(async move {
+            let first = Process::start(&operator, theirs[0].kubeconfig().into(), &namespace)?;
+            _ = (&mut crashing).await;
+            drop(first);
+            _ = restarted.send(());
+            while theirs[0].open_writes() > 0 {
+                sleep(QUIET / 50).await;
+            }
+            let _second = Process::start(&operator, theirs[1].kubeconfig().into(), &namespace)?;
+            std::future::pending::<Result<()>>().await
+        }));
+        tokio::select! {
+            () = scenario(&kubectl) => {}
+            ended = &mut supervisor => ended.step("run the operator")??,
+        }
+        let mut has_crashed = false;
+        let settle = async {
+            let mut is_awaited = false;
+            loop {
+                sleep(QUIET).await;
+                let requests = [&proxies[0], &proxies[1]].map(FaultProxy::take_requests);
+                let has_just_crashed = has_restarted.try_recv().is_ok();
+                has_crashed |= has_just_crashed;
+                // A successor that has not yet said anything is not quiet, but late.
+                let was_awaited = is_awaited || has_just_crashed;
+                is_awaited = was_awaited && requests[1].is_empty();
+                if !was_awaited && !requests.iter().flatten().any(Request::is_write) {
+                    break;
+                }
+            }
+        };
+        timeout(LONGEST_SETTLING, settle).await.map_err(|_| Error("the operator never stops writing".into()))?;
+        Ok((self.snapshot(&kubectl)?, has_crashed))
+    }
+
+    /// An object on each line.
+    fn snapshot(&self, kubectl: &Kubectl) -> Result<String> {
+        let listed = kubectl.run(["get", &self.resources, "-o", "json"])?.replace(kubectl.namespace(), "NAMESPACE");
+        let mut listed: Value = serde_json::from_str(&listed).step("read kubectl's list")?;
+        self.remove_unstable(&mut listed);
+        let objects = listed["items"].as_array().into_iter().flatten();
+        let mut lines: Vec<_> = objects.clone().map(Value::to_string).collect();
+        for metadata in objects.map(|object| &object["metadata"]) {
+            if let Some((name, prefix)) = metadata["name"].as_str().zip(metadata["generateName"].as_str()) {
+                lines.iter_mut().for_each(|line| *line = line.replace(name, prefix));
+            }
+        }
+        lines.sort();
+        Ok(lines.join("\n"))
+    }
+
+    fn remove_unstable(&self, value: &mut Value) {
+        match value {
+            Value::Object(members) => members.retain(|name, member| {
+                self.remove_unstable(member);
+                !(self.ignored.contains(name) || name.ends_with("Time") || name.ends_with("Timestamp"))
+            }),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.remove_unstable(item)),
+            _ => {}
+        }
+    }
+}
+
+impl Process {
+    fn start(operator: &Operator, kubeconfig: PathBuf, namespace: &str) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .enable_all()
+            .build()
+            .step("start a runtime")?;
+        let (operator, namespace) = (operator.clone(), namespace.to_owned());
+        runtime.spawn(async move {
+            let client = Connect::default().kubeconfig(kubeconfig).connect().await;
+            operator(client.expect("the proxy's kubeconfig is valid"), namespace).await;
+        });
+        Ok(Self(Some(runtime)))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
