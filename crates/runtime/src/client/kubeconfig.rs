@@ -1,7 +1,7 @@
 //! Finds a cluster's address and credentials, as kubectl does.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, is_separator};
 
 use kube::Config;
 use kube::config::{Context, KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -40,17 +40,20 @@ pub(super) async fn find(file: Option<PathBuf>, context: Option<String>) -> Resu
 
 /// kubectl writes empty text for what is unset.
 fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
-    let contexts = config.contexts.iter_mut().filter_map(|named| named.context.as_mut());
-    let clusters = config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
-    let users = config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut());
-    let texts = contexts
-        .flat_map(|context| [&mut context.namespace, &mut context.user])
-        .chain(clusters.flat_map(|cluster| {
-            [&mut cluster.tls_server_name, &mut cluster.proxy_url, &mut cluster.certificate_authority]
-        }))
-        .chain(users.flat_map(|user| [&mut user.token_file, &mut user.client_certificate, &mut user.client_key]));
-    for text in texts.chain([&mut config.current_context]) {
-        text.take_if(|text| text.is_empty());
+    let clear = |text: &mut Option<String>| _ = text.take_if(|text| text.is_empty());
+    // kube has already put the kubeconfig's folder in front of each path.
+    let clear_path =
+        |path: &mut Option<String>| _ = path.take_if(|path| path.is_empty() || path.ends_with(is_separator));
+    clear(&mut config.current_context);
+    for context in config.contexts.iter_mut().filter_map(|named| named.context.as_mut()) {
+        [&mut context.namespace, &mut context.user].into_iter().for_each(clear);
+    }
+    for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        [&mut cluster.tls_server_name, &mut cluster.proxy_url].into_iter().for_each(clear);
+        clear_path(&mut cluster.certificate_authority);
+    }
+    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        [&mut user.token_file, &mut user.client_certificate, &mut user.client_key].into_iter().for_each(clear_path);
     }
     config
 }
