@@ -9,6 +9,7 @@ use kube_lookout::client::Connect;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
+use tokio::task::{JoinError, JoinHandle};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -84,6 +85,9 @@ impl<'a> CrashCheck<'a> {
             // A scenario that waits in vain panics, and this says in which run.
             eprintln!("{point}");
             let (objects, has_crashed) = self.play(&scenario, Some((crashes / 2, fault))).await?;
+            if !has_crashed && crashes == 0 {
+                return Err(Error("the operator made no write".into()));
+            }
             if !has_crashed {
                 return Ok(crashes);
             }
@@ -110,15 +114,18 @@ impl<'a> CrashCheck<'a> {
         let (operator, namespace, theirs) = (self.operator.clone(), kubectl.namespace().to_owned(), proxies.clone());
         let (restarted, mut has_restarted) = oneshot::channel();
         let mut supervisor = AbortOnDropHandle::new(tokio::spawn(async move {
-            let first = Process::start(&operator, theirs[0].kubeconfig().into(), &namespace)?;
-            _ = (&mut crashing).await;
+            let (first, ended) = Process::start(&operator, theirs[0].kubeconfig().into(), &namespace)?;
+            tokio::select! {
+                _ = &mut crashing => {}
+                ended = ended => return Err(ended_early(ended)),
+            }
             drop(first);
             _ = restarted.send(());
             while theirs[0].open_writes() > 0 {
                 sleep(QUIET / 50).await;
             }
-            let _second = Process::start(&operator, theirs[1].kubeconfig().into(), &namespace)?;
-            std::future::pending::<Result<()>>().await
+            let (_second, ended) = Process::start(&operator, theirs[1].kubeconfig().into(), &namespace)?;
+            Result::<()>::Err(ended_early(ended.await))
         }));
         tokio::select! {
             () = scenario(&kubectl) => {}
@@ -141,6 +148,7 @@ impl<'a> CrashCheck<'a> {
             }
         };
         timeout(LONGEST_SETTLING, settle).await.map_err(|_| Error("the operator never stops writing".into()))?;
+        (&mut supervisor).now_or_never().transpose().step("run the operator")?.transpose()?;
         Ok((self.snapshot(&kubectl)?, has_crashed))
     }
 
@@ -164,6 +172,10 @@ impl<'a> CrashCheck<'a> {
         match value {
             Value::Object(members) => members.retain(|name, member| {
                 self.remove_unstable(member);
+                if name == "deletionTimestamp" {
+                    *member = true.into();
+                    return true;
+                }
                 !(self.ignored.contains(name) || name.ends_with("Time") || name.ends_with("Timestamp"))
             }),
             Value::Array(items) => items.iter_mut().for_each(|item| self.remove_unstable(item)),
@@ -173,19 +185,23 @@ impl<'a> CrashCheck<'a> {
 }
 
 impl Process {
-    fn start(operator: &Operator, kubeconfig: PathBuf, namespace: &str) -> Result<Self> {
+    fn start(operator: &Operator, kubeconfig: PathBuf, namespace: &str) -> Result<(Self, JoinHandle<()>)> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)
             .enable_all()
             .build()
             .step("start a runtime")?;
         let (operator, namespace) = (operator.clone(), namespace.to_owned());
-        runtime.spawn(async move {
+        let task = runtime.spawn(async move {
             let client = Connect::default().kubeconfig(kubeconfig).connect().await;
             operator(client.expect("the proxy's kubeconfig is valid"), namespace).await;
         });
-        Ok(Self(Some(runtime)))
+        Ok((Self(Some(runtime)), task))
     }
+}
+
+fn ended_early(ended: std::result::Result<(), JoinError>) -> Error {
+    Error(ended.map_or_else(|panic| format!("the operator failed: {panic}"), |()| "the operator returned".into()))
 }
 
 impl Drop for Process {

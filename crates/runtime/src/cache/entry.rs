@@ -81,6 +81,10 @@ impl Entry {
         ObjectKey::new(self.namespace(), self.name())
     }
 
+    pub(crate) fn is_deleting(&self) -> bool {
+        self.deleting
+    }
+
     pub(crate) fn labels(&self) -> Labels<'_> {
         self.common.labels()
     }

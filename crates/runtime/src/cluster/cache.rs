@@ -1,5 +1,6 @@
 //! An informer, with the writes that it does not show yet and the keys that have read it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
@@ -14,7 +15,6 @@ use super::readers::Readers;
 use super::{Interest, Lens, Result, Selection, Wake, Waking, text};
 use crate::cache::{Change, Entry, Slot, Store};
 use crate::informer::{Failure, Observer, ReadError, State};
-use crate::scope::Namespaces;
 use crate::source::Encoding;
 use crate::{Informer, ObjectKey, Scope};
 
@@ -38,7 +38,7 @@ pub(crate) enum Readiness {
     Refused(Failure),
     /// The kind is optional, and is not installed.
     Missing,
-    /// The namespace is outside its scope.
+    /// Only the server can answer, as for a namespace outside the scope.
     Elsewhere,
     Stopped,
 }
@@ -76,12 +76,8 @@ impl Cache {
         &self.informer.shared().scope
     }
 
-    /// The namespaces that it holds, with `None` for all.
-    pub(crate) fn namespaces(&self) -> Vec<Option<String>> {
-        match self.scope().namespaces {
-            Namespaces::All => vec![None],
-            _ => self.informer.shared().store.read().listed_namespaces().map(|name| Some(name.into())).collect(),
-        }
+    pub(super) fn listed_namespaces(&self) -> BTreeSet<String> {
+        self.informer.shared().store.read().listed_namespaces().map(String::from).collect()
     }
 
     /// Whether it has every field of its objects.
@@ -99,6 +95,8 @@ impl Cache {
             (_, State::Stopped) => Readiness::Stopped,
             (Err(ReadError::OutOfScope { .. }), _) => Readiness::Elsewhere,
             (Ok(()), _) => Readiness::Ready,
+            // A write shows that it has been installed since the informer last asked.
+            (_, State::Absent(_)) if self.is_optional && !self.overlay.lock().is_empty() => Readiness::Elsewhere,
             (_, State::Absent(_)) if self.is_optional => Readiness::Missing,
             (_, state) => match state.failure() {
                 Some(failure) if failure.is_refusal() => Readiness::Refused(failure.clone()),
@@ -153,7 +151,7 @@ impl Cache {
         let unannounced = if is_outside { None } else { self.overlay.lock().insert(key, written, &store) };
         drop(store);
         if let Some((old, new)) = unannounced {
-            self.readers.lock().tell_of_change(old.as_deref(), new.as_deref());
+            self.readers.lock().tell_of_change(old.as_deref(), new.as_deref(), false);
         }
         self.guarded.call_once(|| drop(tokio::spawn(relist_for_overdue(Arc::downgrade(self)))));
     }
@@ -183,21 +181,22 @@ impl Cache {
 impl Observer for Cache {
     fn changed(&self, changes: &[Change]) {
         let unannounced = self.retire(|_| changes.iter().map(|change| change.latest().key()).collect());
-        let readers = self.readers.lock();
+        // A relist makes one change of many.
+        let (is_catching_up, readers) = (self.informer.state().failure().is_some(), self.readers.lock());
         for change in changes {
             match change {
-                Change::Added(new) => readers.tell_of_change(None, Some(new)),
-                Change::Updated { old, new } => readers.tell_of_change(Some(old), Some(new)),
-                Change::Deleted { last, .. } => readers.tell_of_change(Some(last), None),
+                Change::Added(new) => readers.tell_of_change(None, Some(new), is_catching_up),
+                Change::Updated { old, new } => readers.tell_of_change(Some(old), Some(new), is_catching_up),
+                Change::Deleted { last, .. } => readers.tell_of_change(Some(last), None, is_catching_up),
             }
         }
-        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref()));
+        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref(), false));
     }
 
     fn state_changed(&self, state: &State) {
         let unannounced = self.retire(Overlay::keys);
         let readers = self.readers.lock();
-        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref()));
+        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref(), false));
         readers.tell(&Interest::HEALTH, Waking::CacheState);
         if self.was_refused.swap(is_refused(state), Ordering::Relaxed) != is_refused(state) {
             readers.tell(&Interest::REFUSAL, Waking::Outside);
@@ -221,7 +220,7 @@ async fn relist_for_overdue(cache: Weak<Cache>) {
         let Some(cache) = cache.upgrade() else { return };
         let shared = cache.informer.shared();
         let store = shared.store.read();
-        let overdue = cache.overlay.lock().overdue(&store, Instant::now());
+        let overdue = cache.overlay.lock().overdue(&store, cache.scope().is_selective(), Instant::now());
         shared.want_lists(overdue);
     }
 }

@@ -9,6 +9,7 @@ mod selection;
 mod server;
 mod target;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -25,6 +26,7 @@ pub(crate) use self::selection::Selection;
 pub(crate) use self::server::{Call, Server, text};
 pub(crate) use self::target::Address;
 pub use self::target::{Kind, Name, Target};
+use crate::scope::Namespaces;
 use crate::{Informers, ResourceType, Scope};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -79,6 +81,32 @@ impl Cluster {
     /// Makes reads show what a write did, or what the server said of its object afterwards.
     pub(crate) fn record(&self, address: &Address, outcome: Outcome<'_>) {
         self.running_caches(&address.resource).iter().for_each(|cache| cache.record(&address.key, outcome));
+    }
+
+    /// The namespaces that a query of them all covers, unless that is the whole cluster or is not known yet.
+    pub(crate) fn namespaces(&self, resource: &ResourceType) -> Option<BTreeSet<String>> {
+        match self.scope(resource, false).unwrap_or_else(|| self.default_scope.clone()).applied_to(resource).namespaces
+        {
+            Namespaces::All => None,
+            Namespaces::Named(names) => Some(names),
+            Namespaces::Changing(set) => Some(set.names()),
+            Namespaces::Labelled(_) => self.running_caches(resource).first().map(|cache| cache.listed_namespaces()),
+        }
+    }
+
+    /// A child that its owner's queries could never find would be made again on every pass, and never be pruned.
+    pub(crate) fn check_would_hold(&self, child: &Address, labels: &Option<BTreeMap<String, String>>) -> Result<()> {
+        let Some(scope) = self.scope(&child.resource, false) else { return Ok(()) };
+        let why = match (&scope.namespaces, self.namespaces(&child.resource)) {
+            _ if !scope.labels.matches(labels) => {
+                format!("its kind is cached only if it matches {:?}", scope.labels.to_string())
+            }
+            (Namespaces::Named(_), Some(names)) if !names.contains(child.key.namespace()) => {
+                "its kind is not cached in that namespace".into()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::refused(format_args!("own {child}"), why))
     }
 
     pub(crate) fn tracked_reads(&self) -> usize {

@@ -15,6 +15,8 @@ use crate::cache::{Entry, Store, ordinal};
 
 /// A watch that has not brought a write in this time may never do so.
 const OVERDUE: Duration = Duration::from_secs(30);
+/// In a cache that cannot list, a write is kept this long. The list that does succeed will have begun after it.
+const UNLISTED: Duration = Duration::from_secs(600);
 
 /// What the server said of an object.
 #[derive(Clone, Copy)]
@@ -88,11 +90,14 @@ impl Overlay {
     }
 
     /// The namespaces that must be listed again, each with the time of a write that the list must follow.
-    pub(super) fn overdue(&mut self, store: &Store, now: Instant) -> BTreeMap<String, Instant> {
+    pub(super) fn overdue(&mut self, store: &Store, is_selective: bool, now: Instant) -> BTreeMap<String, Instant> {
         let is_overdue = |written: &Written| now >= written.at + OVERDUE;
-        // No event comes for an object that was never in the scope.
-        self.0.retain(|key, written| {
-            !is_overdue(written) || written.entry.is_some() || written.is_gone || cached(key, store).is_some()
+        self.0.retain(|key, written| match store.progress(key.namespace()) {
+            // No event comes for an object that was never in the scope.
+            Some(_) => {
+                !(is_overdue(written) && is_selective && written.entry.is_none() && cached(key, store).is_none())
+            }
+            None => now < written.at + UNLISTED,
         });
         let overdue = self.0.iter().filter(|(_, written)| is_overdue(written));
         overdue.map(|(key, written)| (key.namespace().into(), written.at)).collect()

@@ -18,8 +18,8 @@ pub(crate) trait Wake: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Waking {
-    /// An object has come to this state.
-    Change(Stamp),
+    /// An object has changed. It is an echo if the key has written either stamp.
+    Change([Stamp; 2]),
     /// A cache that could not answer may be able to now.
     CacheState,
     /// Anything else.
@@ -38,9 +38,16 @@ impl Stamp {
     pub(crate) fn removal(uid: &str) -> Self {
         Self(stable_hash(uid))
     }
+}
 
-    pub(crate) fn of(entry: &Entry, is_removed: bool) -> Self {
-        if is_removed { Self::removal(entry.uid()) } else { Self::state(entry.uid(), entry.resource_version()) }
+impl Waking {
+    /// A delete may first mark its object, and only then remove it.
+    pub(crate) fn change(entry: &Entry, is_removed: bool) -> Self {
+        let (state, removal) = (Stamp::state(entry.uid(), entry.resource_version()), Stamp::removal(entry.uid()));
+        Self::Change([
+            if is_removed { removal } else { state },
+            if is_removed || entry.is_deleting() { removal } else { state },
+        ])
     }
 }
 
@@ -168,9 +175,9 @@ impl Readers {
     }
 
     /// Wakes those who have read the old state, or would have read the new one.
-    pub(super) fn tell_of_change(&self, old: Option<&Entry>, new: Option<&Entry>) {
+    pub(super) fn tell_of_change(&self, old: Option<&Entry>, new: Option<&Entry>, may_hide_others: bool) {
         let Some(latest) = new.or(old).filter(|_| !self.watchers.is_empty()) else { return };
-        let why = Waking::Change(Stamp::of(latest, new.is_none()));
+        let why = if may_hide_others { Waking::Outside } else { Waking::change(latest, new.is_none()) };
         let [before, after] = [old, new].map(|entry| entry.map_or_else(Vec::new, |entry| self.topics(entry)));
         let update = old.zip(new).filter(|(old, new)| old.uid() == new.uid());
         let mut verdicts = HashMap::default();

@@ -44,7 +44,7 @@ impl<T, S> Context<T, S> {
     /// apply set, and that this one leaves out, are removed.
     ///
     /// It reads the object first, so that a change to it is a trigger. It sends nothing if this key last applied the same,
-    /// and those fields have not changed since.
+    /// and those fields have not changed since. It then gives the cached object, which lacks what a transform has dropped.
     pub fn apply<K>(&self, object: impl Into<Manifest<K>>) -> Applying<K> {
         let (pass, reading, manifest) = (self.pass.clone(), self.reading, object.into());
         Applying { pass, reading, manifest, field_manager: None, force: true, is_child: false, adopts: false }
@@ -82,7 +82,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Applying<K> {
         let Self { pass, reading, manifest, field_manager, force, is_child, adopts } = self;
         let (address, mut body) = manifest.complete("apply", &pass)?;
         if is_child {
-            set_controller(&mut body, &pass.subject(), &address)?;
+            set_controller(&mut body, &pass, &address)?;
             pass.kept.lock().insert(address.clone());
         }
         let call = Call { field_manager, force, ..apply_call(address.clone(), body) };

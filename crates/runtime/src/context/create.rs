@@ -42,7 +42,7 @@ impl<T: Kind, S> Context<T, S> {
     /// [Creates](Self::create) an object that the one being reconciled controls.
     pub async fn create_child<K: DeserializeOwned>(&self, child: impl Into<Manifest<K>>) -> Result<Arc<K>> {
         let (address, mut body) = child.into().complete("create", &self.pass)?;
-        set_controller(&mut body, &self.pass.subject(), &address)?;
+        set_controller(&mut body, &self.pass, &address)?;
         self.pass.create(address, body, true).await
     }
 }

@@ -97,6 +97,16 @@ pub(super) fn merge_patch(from: &Value, to: &Value) -> Value {
     Value::Object(changed.map(|key| (key.clone(), merge_patch(&from[key], &to[key]))).collect())
 }
 
+/// Whether two states differ only in members that `fields` has.
+pub(super) fn is_confined(before: &Value, after: &Value, fields: &Value) -> bool {
+    let Value::Object(fields) = fields else { return true };
+    let mut names = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
+    names.all(|name| match fields.get(name) {
+        Some(within) => is_confined(&before[name], &after[name], within),
+        None => canonical(&before[name]) == canonical(&after[name]),
+    })
+}
+
 /// Changes whenever an object changes in the fields that `body` applied, or its manager loses any of them. `None` if the
 /// object does not show all of them, as a Secret does not show its `stringData`.
 pub(super) fn fingerprint(object: &Value, body: &Value, manager: &str, subresource: Option<&str>) -> Option<u64> {

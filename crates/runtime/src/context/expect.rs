@@ -11,6 +11,8 @@ use crate::cluster::{Address, Result};
 use crate::{Object, ResourceType};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
+/// For an object that no cache holds.
+const LOOK_AGAIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(super) struct Expectation {
@@ -24,7 +26,8 @@ impl<T, S> Context<T, S> {
     /// Holds this key back until an object meets a condition, or the time is up. It is for a change that this pass has
     /// asked someone else to make, such as a cloud API that will add a Node, and must not ask for twice.
     ///
-    /// The condition gets `None` while the object does not exist. The key runs as soon as all of its conditions are met.
+    /// The condition gets `None` while the object does not exist. The key runs once all of its conditions are met, or its
+    /// own object is being deleted.
     pub fn expect<'a, K: Kind>(
         &self,
         name: impl Into<Name<'a>>,
@@ -53,8 +56,8 @@ impl Pass {
             if left.is_zero() {
                 tracing::warn!(controller = self.host.name, "{address} did not come to the expected state in time");
             } else if !is_met(self.get(&address, read).await?) {
-                self.is_waiting.store(true, Ordering::Relaxed);
-                return Ok(Some(left));
+                self.is_held.store(true, Ordering::Relaxed);
+                return Ok(Some(left.min(LOOK_AGAIN)));
             }
             self.memory.lock().expectations.pop();
         }

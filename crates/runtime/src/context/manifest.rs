@@ -88,8 +88,10 @@ pub(super) fn check_can_own(owner: &Object<()>, child: &Address) -> Result<()> {
     ))
 }
 
-pub(super) fn set_controller(body: &mut Value, owner: &Object<()>, child: &Address) -> Result<()> {
+pub(super) fn set_controller(body: &mut Value, pass: &Pass, child: &Address) -> Result<()> {
+    let owner = &pass.subject();
     check_can_own(owner, child)?;
+    pass.host.cluster.check_would_hold(child, &serde_json::from_value(body["metadata"]["labels"].clone()).ok())?;
     let owners = &mut body["metadata"]["ownerReferences"];
     let others = owners.as_array().into_iter().flatten().filter(|other| other["uid"] != owner.uid()).cloned();
     *owners = [owner_reference(owner)].into_iter().chain(others).collect();

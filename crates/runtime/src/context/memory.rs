@@ -1,5 +1,6 @@
 //! What a key keeps from one pass to the next.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -25,12 +26,15 @@ pub(super) struct Remembered {
     reads: HashMap<u64, (Registration, u64)>,
     /// The hash of the UID of the object that the rest is about.
     subject: Option<u64>,
+    is_deleting: bool,
     /// Kept only for a controller that wants to be told when it has gone.
     last_state: Option<Object<()>>,
     pub(super) applied: HashMap<u64, (Applied, u64)>,
     pub(super) doubts: Vec<Doubt>,
     pub(super) expectations: Vec<Expectation>,
     pub(super) operation: Option<Box<Operation>>,
+    /// Of operations, by their ids.
+    pub(super) results: HashMap<u64, (Arc<dyn Any + Send + Sync>, u64)>,
 }
 
 impl Memory {
@@ -56,6 +60,7 @@ impl Memory {
         let latest = inner.passes;
         inner.reads.retain(|_, (_, pass)| *pass == latest);
         inner.applied.retain(|_, (_, pass)| *pass == latest);
+        inner.results.retain(|_, (_, pass)| *pass == latest);
         inner.doubts.retain(|doubt| doubt.pass == latest);
         inner.operation.take_if(|operation| operation.is_abandoned(latest));
     }
@@ -65,14 +70,25 @@ impl Memory {
         self.lock().last_state.clone().filter(|last| object.is_none_or(|object| object.uid() != last.uid()))
     }
 
-    /// Forgets what was about an earlier object of the same name.
-    pub(crate) fn turn_to(&self, object: &Object<()>, keeps_state: bool) {
-        let (mut inner, subject) = (self.lock(), Some(stable_hash(object.uid())));
-        if inner.subject != subject {
-            let (passes, reads) = (inner.passes, std::mem::take(&mut inner.reads));
-            *inner = Remembered { passes, reads, subject, ..Remembered::default() };
+    /// Forgets what was about an earlier object of the same name. Once an object is being deleted, it waits for nothing
+    /// more, and its operation is ended, lest that make something after the cleanup.
+    pub(crate) async fn turn_to(&self, object: &Object<()>, keeps_state: bool) {
+        let ended = {
+            let (mut inner, subject) = (self.lock(), Some(stable_hash(object.uid())));
+            let ended = (inner.subject != subject || inner.is_deleting != object.is_deleting()).then(|| {
+                inner.expectations.clear();
+                inner.operation.take()
+            });
+            if inner.subject != subject {
+                let (passes, reads) = (inner.passes, std::mem::take(&mut inner.reads));
+                *inner = Remembered { passes, reads, subject, ..Remembered::default() };
+            }
+            (inner.is_deleting, inner.last_state) = (object.is_deleting(), keeps_state.then(|| object.clone()));
+            ended.flatten()
+        };
+        if let Some(operation) = ended {
+            operation.cancel().await;
         }
-        inner.last_state = keeps_state.then(|| object.clone());
     }
 
     /// An operation may hold a context, and so this very memory: dropping it is not enough.

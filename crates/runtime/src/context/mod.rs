@@ -1,6 +1,7 @@
 //! What a reconciler reads and writes through.
 
 mod apply;
+mod authorship;
 mod children;
 mod create;
 mod delete;
@@ -24,7 +25,7 @@ pub use self::apply::Applying;
 pub use self::delete::{Deleting, Propagation};
 pub use self::manifest::Manifest;
 pub(crate) use self::memory::Memory;
-pub(crate) use self::pass::{Host, Pass};
+pub(crate) use self::pass::{Host, Pass, Written};
 pub use self::patch::{Patch, Patching};
 use self::read::Reading;
 pub use self::slow_start::slow_start;

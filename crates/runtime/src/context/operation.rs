@@ -31,9 +31,11 @@ impl<T, S> Context<T, S> {
     /// Runs something long, such as a backup, outside the workers and their time-out. It gives `None` while that runs,
     /// and wakes the key when it ends. A pass should then return, and make the same call next time.
     ///
-    /// A key has one operation. `id` says what it is for, such as a generation: another `id` cancels it and starts anew,
-    /// and so does the end of the key. Its result is kept for as long as passes ask for it. An error is given once, and the
-    /// next call starts again; the key's back-off keeps growing meanwhile.
+    /// A key runs one operation at a time. `id` says what it is for, such as a generation. One that a pass asks for first
+    /// cancels another that is running; one that it asks for later waits its turn. Deleting the object cancels it too.
+    ///
+    /// A result is kept for as long as passes ask for it. An error is given once, and the next call starts again; the key's
+    /// back-off keeps growing meanwhile.
     ///
     /// ```
     /// # use std::sync::Arc;
@@ -57,31 +59,39 @@ impl<T, S> Context<T, S> {
         E: Send + 'static,
     {
         let (id, memory) = (stable_hash((id, TypeId::of::<(R, E)>())), &self.pass.memory);
-        let earlier = memory.lock().operation.take();
-        let mut operation = match earlier {
-            Some(same) if same.id == id => same,
-            other => self.launch(id, start(), other),
-        };
-        let ending = operation.ending.lock().take_if(|ending| !matches!(ending, Ending::Done(_)));
+        let mut remembered = memory.lock();
+        let pass = remembered.passes;
+        let ending =
+            remembered.operation.as_ref().filter(|running| running.id == id).and_then(|same| same.ending.lock().take());
+        remembered.operation.take_if(|_| ending.is_some());
         match ending {
+            Some(Ending::Done(result)) => _ = remembered.results.insert(id, (result, pass)),
             Some(Ending::Failed(error)) => return Err(*error.downcast().expect("the id includes the type")),
             Some(Ending::Panicked(panic)) => resume_unwind(panic),
-            _ => {}
+            None => {}
         }
-        let result = match &*operation.ending.lock() {
-            Some(Ending::Done(result)) => result.clone().downcast().ok(),
-            _ => None,
-        };
-        self.pass.is_waiting.store(result.is_none(), Ordering::Relaxed);
-        let mut memory = memory.lock();
-        operation.pass = memory.passes;
-        memory.operation = Some(operation);
-        Ok(result)
+        if let Some((result, used)) = remembered.results.get_mut(&id) {
+            *used = pass;
+            return Ok(result.clone().downcast().ok());
+        }
+        self.pass.awaits_operation.store(true, Ordering::Relaxed);
+        match &mut remembered.operation {
+            Some(running) if running.id == id || running.pass == pass => running.pass = pass,
+            other => {
+                let earlier = other.take();
+                // `start` may use this very context.
+                drop(remembered);
+                let launched = self.launch(id, pass, start(), earlier);
+                memory.lock().operation = Some(launched);
+            }
+        }
+        Ok(None)
     }
 
     fn launch<R: Send + Sync + 'static, E: Send + 'static>(
         &self,
         id: u64,
+        pass: u64,
         work: impl Future<Output = Result<R, E>> + Send + 'static,
         earlier: Option<Box<Operation>>,
     ) -> Box<Operation> {
@@ -89,8 +99,7 @@ impl<T, S> Context<T, S> {
         let shared = ending.clone();
         let run = async move {
             if let Some(earlier) = earlier {
-                earlier.task.abort();
-                _ = earlier.task.await;
+                earlier.cancel().await;
             }
             let outcome = AssertUnwindSafe(work).catch_unwind().await;
             *shared.lock() = Some(match outcome {
@@ -100,11 +109,16 @@ impl<T, S> Context<T, S> {
             });
             waker.wake(Waking::Outside);
         };
-        Box::new(Operation { id, pass: 0, ending, task: AbortOnDropHandle::new(tokio::spawn(run.in_current_span())) })
+        Box::new(Operation { id, pass, ending, task: AbortOnDropHandle::new(tokio::spawn(run.in_current_span())) })
     }
 }
 
 impl Operation {
+    pub(super) async fn cancel(self) {
+        self.task.abort();
+        _ = self.task.await;
+    }
+
     /// One that is still running is left to finish.
     pub(super) fn is_abandoned(&self, latest_pass: u64) -> bool {
         self.pass != latest_pass && self.ending.lock().is_some()

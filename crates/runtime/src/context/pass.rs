@@ -32,14 +32,18 @@ pub(crate) struct Pass {
     pub(super) written: Mutex<Written>,
     /// Signalled by a read that must wait for a cache.
     pub(crate) parked: Notify,
-    /// Whether it only waits, for an operation or an expectation.
-    pub(super) is_waiting: AtomicBool,
+    pub(super) awaits_operation: AtomicBool,
+    /// Whether an expectation has kept the reconciler from being called.
+    pub(super) is_held: AtomicBool,
 }
 
 /// What the writes of a pass came to.
 #[derive(Default)]
 pub(crate) struct Written {
+    /// The states that are its own doing.
     pub(crate) stamps: Vec<Stamp>,
+    /// A signature for each write that changed an object.
+    pub(crate) changes: Vec<u64>,
     pub(crate) last: Option<Address>,
     pub(crate) has_conflicted: bool,
 }
@@ -47,22 +51,22 @@ pub(crate) struct Written {
 impl Pass {
     pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>) -> Arc<Self> {
         memory.lock().passes += 1;
-        let (subject, kept, in_flight, written, parked, is_waiting) = Default::default();
-        Arc::new(Self { host, memory, subject, kept, in_flight, written, parked, is_waiting })
+        let (subject, kept, in_flight, written, parked, awaits_operation, is_held) = Default::default();
+        Arc::new(Self { host, memory, subject, kept, in_flight, written, parked, awaits_operation, is_held })
     }
 
     /// Waits for any writes that a cancelled pass has left in flight, so that the next one sees them.
     pub(crate) async fn end(&self, has_succeeded: bool) -> Written {
         self.in_flight.close();
         self.in_flight.wait().await;
-        if has_succeeded {
+        if has_succeeded && !self.is_held.load(Ordering::Relaxed) {
             self.memory.keep_only_latest();
         }
         std::mem::take(&mut self.written.lock())
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
-        self.is_waiting.load(Ordering::Relaxed)
+        self.awaits_operation.load(Ordering::Relaxed) || self.is_held.load(Ordering::Relaxed)
     }
 
     pub(crate) fn set_subject(&self, object: Object<()>) {

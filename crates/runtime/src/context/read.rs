@@ -159,7 +159,7 @@ impl Pass {
 
     async fn select(&self, resource: &ResourceType, selection: &dyn Selection, read: Read) -> Result<Vec<Arc<Entry>>> {
         let query = selection.query().applied_to(resource);
-        let (mut scope, mut namespaces) = (Scope::all_namespaces(), vec![query.namespace.clone()]);
+        let mut scope = Scope::all_namespaces();
         match self.origin(resource, query.namespace.as_deref(), read).await? {
             Origin::Cache(cache) => {
                 self.track(&cache, &selection.interests(), read);
@@ -170,14 +170,13 @@ impl Pass {
             Origin::ServerWatchedBy(cache) => {
                 self.track(&cache, &[Interest::Query(query.clone())], Read { lens: None, ..read });
                 scope = cache.scope().clone();
-                if query.namespace.is_none() {
-                    namespaces = cache.namespaces();
-                }
             }
             Origin::Server => {}
             Origin::Nowhere => return Ok(Vec::new()),
         }
         let scope = Scope { labels: scope.labels.and(query.labels), metadata_only: read.metadata_is_enough, ..scope };
+        let covered = query.namespace.map(|name| [name].into()).or_else(|| self.host.cluster.namespaces(resource));
+        let namespaces = covered.map_or(vec![None], |names| names.into_iter().map(Some).collect());
         let mut listed = Vec::new();
         for namespace in namespaces {
             self.host.cluster.server.list(resource, namespace, &scope, &mut listed).await?;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::read::entry;
-use super::{Context, Kind, Pass, Target};
+use super::{Context, Pass, Target};
 use crate::Object;
 use crate::cache::Entry;
 use crate::cluster::{Address, Call, Error, Outcome, Result, Stamp, text};
@@ -41,13 +41,9 @@ impl Write {
 }
 
 impl<T, S> Context<T, S> {
-    /// Makes reads show a write that was made some other way. Give it the object from the server's reply.
-    pub fn saw_write<K: Kind + serde::Serialize>(&self, reply: &K) -> Result<()> {
-        let address = Target::from(reply).address;
-        let object =
-            serde_json::to_value(reply).map_err(|error| Error::refused(format_args!("note {address}"), error))?;
-        self.pass.note_own(&address, outcome_of(&object, false));
-        Ok(())
+    /// Makes reads show a write or delete that was made some other way, by reading its object from the server.
+    pub async fn saw_write<K>(&self, object: impl Into<Target<K>>) -> Result<()> {
+        self.pass.refresh(&object.into().address).await.map(drop)
     }
 }
 
@@ -97,9 +93,10 @@ impl Pass {
 
     async fn carry_out(&self, write: Write) -> Result<Value> {
         let address = &write.call.address;
+        let cached = self.peek(address, true).map(Object::new);
         let error = match self.host.cluster.server.send(&write.call).await {
             Ok(reply) => {
-                self.note_reply(&write, &reply).await;
+                self.note_reply(&write, &reply, cached.as_ref()).await;
                 return Ok(reply);
             }
             Err(error) => error,
@@ -107,7 +104,7 @@ impl Pass {
         if error.is_in_doubt() || error.is_conflict() && write.generate_name.is_some() {
             match self.refresh(address).await {
                 Ok(Some(found)) if write.generate_name.is_some() && is_made_from(&found, &write.call.body) => {
-                    self.note_own(address, Outcome::Exists(&found));
+                    self.note(&write.call, Outcome::Exists(&found), None);
                     return Ok(found);
                 }
                 Ok(None) if write.generate_name.is_some() && error.is_in_doubt() => self.doubt(&write),
@@ -124,14 +121,14 @@ impl Pass {
         Err(error)
     }
 
-    async fn note_reply(&self, write: &Write, reply: &Value) {
+    async fn note_reply(&self, write: &Write, reply: &Value, cached: Option<&Object<()>>) {
         let Write { call: Call { verb, address, .. }, known: [uid, version], .. } = write;
         if is_object(reply, address) {
-            self.note_own(address, outcome_of(reply, *verb == "delete"));
+            self.note(&write.call, outcome_of(reply, *verb == "delete"), cached);
         } else if let Some(uid) = uid.as_deref().or(reply["details"]["uid"].as_str()).filter(|_| *verb == "delete") {
             let cached = self.peek(address, false).filter(|entry| entry.uid() == uid);
             let version = version.as_deref().or(cached.as_ref().map(|entry| entry.resource_version()));
-            self.note_own(address, Outcome::Gone { uid, version: version.unwrap_or_default() });
+            self.note(&write.call, Outcome::Gone { uid, version: version.unwrap_or_default() }, None);
         } else if !self.host.cluster.running_caches(&address.resource).is_empty()
             && self.refresh(address).await.is_err()
         {
@@ -140,22 +137,33 @@ impl Pass {
         }
     }
 
-    fn note_own(&self, address: &Address, outcome: Outcome<'_>) {
-        let stamp = match outcome {
-            Outcome::Exists(object) => Stamp::state(text(object, "uid"), text(object, "resourceVersion")),
-            Outcome::Gone { uid, .. } => Stamp::removal(uid),
-        };
-        let mut written = self.written.lock();
-        written.stamps.push(stamp);
-        written.last = Some(address.clone());
-        drop(written);
+    /// `cached` is the whole object, as a cache had it before the write.
+    fn note(&self, call: &Call, outcome: Outcome<'_>, cached: Option<&Object<()>>) {
+        let address = &call.address;
         self.memory.lock().doubts.retain(|doubt| doubt.address != *address);
         self.host.cluster.record(address, outcome);
+        let after = match outcome {
+            Outcome::Exists(after) => after,
+            Outcome::Gone { uid, .. } => return self.written.lock().stamps.push(Stamp::removal(uid)),
+        };
+        let (is_whole, version) = (cached.is_some(), text(after, "resourceVersion"));
+        let mut subject = self.subject.lock();
+        let subject = subject.as_mut().filter(|subject| Target::from(&**subject).address == *address);
+        let before = subject.as_deref().or(cached);
+        let is_explained = before.is_none_or(|before| call.explains(before, after, is_whole));
 
-        if let (Outcome::Exists(object), Some(subject)) = (outcome, &mut *self.subject.lock())
-            && subject.uid() == text(object, "uid")
-            && *subject.resource() == address.resource
-            && let Ok(entry) = entry(address, object)
+        let earlier = call.guard().or(before.map(Object::resource_version));
+        if earlier != Some(version) {
+            let mut written = self.written.lock();
+            written.changes.extend(earlier.map(|_| call.signature()));
+            written
+                .stamps
+                .extend((is_explained || call.guard().is_some()).then(|| Stamp::state(text(after, "uid"), version)));
+            written.last = Some(address.clone());
+        }
+        // Otherwise the pass would vouch, in its status, for an edit that it has not seen.
+        if let Some(subject) = subject.filter(|_| is_explained)
+            && let Ok(entry) = entry(address, after)
             && !entry.is_older_than(subject.resource_version())
         {
             *subject = Object::new(entry);

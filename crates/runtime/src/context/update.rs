@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::difference::{merge_patch, rebase};
-use super::read::entry;
+use super::read::{Reading, entry};
 use super::send::decode;
 use super::{Context, Pass, Patch, Patching, Target};
 use crate::Object;
-use crate::cluster::{Cause, Error, Result};
+use crate::cluster::{Cause, Error, Interest, Result};
 use crate::source::SourceError;
 
 const MOST_ATTEMPTS: u32 = 8;
@@ -32,13 +32,19 @@ struct OnlyMetadata {
 }
 
 impl<T, S> Context<T, S> {
-    /// Calls `edit` on the object's latest state, and writes what it changed. After a conflict, it calls it again on the
+    /// Calls `edit` on the object, from a cache if one has it, and writes what it changed. After a conflict, it calls it again on the
     /// newer state, up to eight times. If it changes nothing, nothing is sent.
     ///
     /// Fields that `K` or the cache leaves out are kept. If an edited list has such fields, and its old and new items
     /// cannot be told apart by `name` or `type`, the update is refused.
     pub fn update<'a, K>(&self, target: impl Into<Target<K>>, edit: impl FnMut(&mut K) + Send + 'a) -> Updating<'a, K> {
-        Updating { pass: self.pass.clone(), target: target.into(), edit: Box::new(edit), subresource: None }
+        let target = target.into();
+        // A stale state may look as if it needed no change.
+        let caches = self.pass.host.cluster.running_caches(&target.address.resource);
+        for cache in caches.iter().filter(|cache| cache.is_whole() && self.reading == Reading::Tracked) {
+            self.pass.memory.track(cache, &Interest::object(&target.address.key), None);
+        }
+        Updating { pass: self.pass.clone(), target, edit: Box::new(edit), subresource: None }
     }
 }
 

@@ -13,11 +13,12 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::action::Next;
-use super::pacing::Pacing;
+use super::pacing::{Ending, Pacing, Verdict};
 use super::trigger::{Signal, Wired, Wiring};
 use super::{Action, Retry};
 use crate::cluster::{Wake, Waking};
@@ -108,13 +109,18 @@ pub(super) async fn run<K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
     for _ in 0..workers.get() {
         working.spawn(engine.clone().work());
     }
-    tokio::select! {
-        () = stop.cancelled() => {}
-        Some(_) = following.join_next() => tracing::warn!(controller = engine.host.name, "stopping, because a trigger has stopped"),
-    }
+    let outcome = tokio::select! {
+        biased;
+        () = stop.cancelled() => Ok(()),
+        Some(ended) = following.join_next() => {
+            let cause = ended.map_or_else(|panic| format!("a trigger failed: {panic}"), |()| "an informer was stopped".into());
+            Err(RunError::ended(&engine.host.name, cause.into()))
+        }
+    };
+    stop.cancel();
     engine.queue.shut_down();
     working.join_all().await;
-    Ok(())
+    outcome
 }
 
 impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
@@ -148,7 +154,7 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
 
     async fn serve(&self, job: Job<'_, K>) {
         let (alarm, memory) = self.meet(job.key());
-        let is_hot = alarm.pacing.lock().begin(job.priority());
+        alarm.pacing.lock().begin(job.priority());
         let (pass, failures) = (Pass::begin(self.host.clone(), memory), job.failures().saturating_add(1));
         let outcome = tokio::select! {
             biased;
@@ -156,10 +162,13 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
             () = pass.parked.notified() => None,
         };
         let written = pass.end(matches!(outcome, Some(Ok(_)))).await;
-        if let Some(last) = written.last.filter(|_| is_hot) {
-            tracing::warn!("a hot loop: each pass changes {last}, and that wakes it again; slowing it down");
+        let ending = outcome
+            .as_ref()
+            .map_or(Ending::Parked, |outcome| if outcome.is_ok() { Ending::Succeeded } else { Ending::Failed });
+        let Verdict { wishes, hot_loop } = alarm.pacing.lock().end(ending, &written, Instant::now());
+        if let Some((then, object)) = hot_loop.zip(written.last) {
+            tracing::warn!("a hot loop: each pass changes {object}, and {then}; slowing it down");
         }
-        let wishes = alarm.pacing.lock().end(matches!(outcome, Some(Err(_))), written.stamps);
         wishes.into_iter().for_each(|when| self.queue.schedule(job.key().clone(), when));
         match outcome {
             None => job.suspend(),

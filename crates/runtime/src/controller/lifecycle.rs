@@ -55,7 +55,7 @@ impl<T: Kind, S, E> Lifecycle<T, S, E> {
             on_gone(Object::new(last.entry), Context::new(pass.clone(), state.clone())).await.map_err(Fault::User)?;
         }
         let Some(object) = object else { return Ok(Action::forget()) };
-        pass.memory.turn_to(&object, self.on_gone.is_some());
+        pass.memory.turn_to(&object, self.on_gone.is_some()).await;
         if let Some(left) = pass.unmet_expectation().await? {
             return Ok(Action::requeue_after(left));
         }
@@ -82,9 +82,11 @@ impl<T: Kind, S, E> Lifecycle<T, S, E> {
                         all.push(name.clone());
                     }
                 });
+                added.await?;
                 // Nothing may be made that no cleanup would follow.
-                if added.await?.is_none_or(|metadata| metadata.deletion_timestamp.is_some()) {
-                    return Ok(Action::done());
+                match pass.own_object::<T>(key).await? {
+                    Some(now) if now.uid() == object.uid() && !now.is_deleting() => pass.set_subject(now),
+                    _ => return Ok(Action::done()),
                 }
             }
         }

@@ -3,68 +3,121 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::Backoff;
 use crate::cluster::{Stamp, Waking};
+use crate::context::Written;
 use crate::queue::{Priority, When};
 
 /// How many states are remembered, whether written or heard of during a pass. Beyond that, an echo counts as news.
 const MOST_STAMPS: usize = 1024;
-/// A key that has woken only itself this many times in a row is in a hot loop.
+/// A key is in a hot loop once it has woken only itself, or has had to make the same change, this many times in a row.
 const HOT_STREAK: u32 = 16;
-const HOT_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+const ECHO_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+/// Shorter, since it also delays real news.
+const FIGHT_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
+/// How long the other side of a fight may take to answer, beyond the pace of both.
+const FIGHT_SLACK: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Pacing {
     own: VecDeque<Stamp>,
     /// `Some` during a pass. An echo may beat its reply, so changes are judged when the pass has ended.
-    held: Option<Vec<(Stamp, When)>>,
-    is_failing: bool,
+    held: Option<Vec<(Waking, When)>>,
+    ending: Ending,
     priority: Priority,
     /// What has woken it since its last pass began.
     has_echo: bool,
     has_news: bool,
-    streak: u32,
+    echoes: u32,
+    /// The signatures of the last changes that it made, and when.
+    last_changes: Option<(Vec<u64>, Instant)>,
+    repeats: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Ending {
+    #[default]
+    Succeeded,
+    Failed,
+    /// It waits for a cache.
+    Parked,
+}
+
+/// What follows from a pass.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Verdict {
+    /// Those of the changes that came during it.
+    pub(super) wishes: Vec<When>,
+    /// What happens to the object that it changes, if the key has just been found to be in a hot loop.
+    pub(super) hot_loop: Option<&'static str>,
 }
 
 impl Pacing {
     /// When the key should run, if it should.
     pub(super) fn wake(&mut self, why: Waking, when: When) -> Option<When> {
         match (why, &mut self.held) {
-            (Waking::CacheState, _) => Some(When::NOW.priority(self.priority)),
-            (Waking::Change(stamp), Some(held)) if held.len() < MOST_STAMPS => {
-                held.push((stamp, when));
+            (Waking::Change(_), Some(held)) if held.len() >= MOST_STAMPS => Some(self.news(when)),
+            (Waking::Change(_) | Waking::CacheState, Some(held)) => {
+                held.push((why, when));
                 None
             }
-            (Waking::Change(stamp), None) if self.own.contains(&stamp) => {
-                self.has_echo |= !self.is_failing;
-                let pace = HOT_PACE.delay((self.streak + 1).saturating_sub(HOT_STREAK));
-                (!self.is_failing).then(|| when.not_before(pace).priority(self.priority))
+            (Waking::CacheState, None) => (self.ending == Ending::Parked).then_some(When::NOW.priority(self.priority)),
+            (Waking::Change(stamps), None) if stamps.iter().any(|stamp| self.own.contains(stamp)) => {
+                let pace = pace(ECHO_PACE, self.echoes).max(pace(FIGHT_PACE, self.repeats));
+                self.has_echo |= self.ending != Ending::Failed;
+                (self.ending != Ending::Failed).then(|| when.not_before(pace).priority(self.priority))
             }
-            _ => {
-                self.has_news = true;
-                Some(when)
-            }
+            _ => Some(self.news(when)),
         }
     }
 
-    /// Gives whether the key has just been found to be in a hot loop.
-    pub(super) fn begin(&mut self, priority: Priority) -> bool {
-        self.streak = if self.has_echo && !self.has_news { self.streak.saturating_add(1) } else { 0 };
+    pub(super) fn begin(&mut self, priority: Priority) {
+        self.echoes = if self.has_echo && !self.has_news { self.echoes.saturating_add(1) } else { 0 };
         (self.held, self.priority, self.has_echo, self.has_news) = (Some(Vec::new()), priority, false, false);
-        self.streak == HOT_STREAK
     }
 
-    /// Gives the wishes of the changes that came during the pass.
-    pub(super) fn end(&mut self, has_failed: bool, written: Vec<Stamp>) -> Vec<When> {
-        if written.is_empty() && !has_failed {
+    pub(super) fn end(&mut self, ending: Ending, Written { stamps, changes, .. }: &Written, now: Instant) -> Verdict {
+        if stamps.is_empty() && ending == Ending::Succeeded {
             self.own = VecDeque::new();
         }
-        self.own.extend(written);
+        self.own.extend(stamps);
         self.own.drain(..self.own.len().saturating_sub(MOST_STAMPS));
-        self.is_failing = has_failed;
+        self.ending = ending;
+
+        let repeats_before = self.repeats;
+        self.count_repeats(changes, now);
+        let is_fighting = self.repeats == HOT_STREAK && repeats_before < HOT_STREAK;
+        let hot_loop = if is_fighting {
+            Some("someone changes it back")
+        } else {
+            (self.echoes == HOT_STREAK).then_some("that wakes it again")
+        };
         let held = self.held.take().unwrap_or_default();
-        held.into_iter().filter_map(|(stamp, when)| self.wake(Waking::Change(stamp), when)).collect()
+        Verdict { wishes: held.into_iter().filter_map(|(why, when)| self.wake(why, when)).collect(), hot_loop }
     }
+
+    fn count_repeats(&mut self, changes: &[u64], now: Instant) {
+        let window = 3 * pace(FIGHT_PACE, self.repeats) + FIGHT_SLACK;
+        if self.last_changes.take_if(|(_, then)| now > *then + window).is_some() {
+            self.repeats = 0;
+        }
+        if !changes.is_empty() {
+            let last = self.last_changes.replace((changes.iter().copied().take(64).collect(), now));
+            let is_repeat = last.is_some_and(|(last, _)| last.iter().any(|change| changes.contains(change)));
+            self.repeats = if is_repeat { self.repeats.saturating_add(1) } else { 0 };
+        }
+    }
+
+    fn news(&mut self, when: When) -> When {
+        self.has_news = true;
+        when.not_before(pace(FIGHT_PACE, self.repeats))
+    }
+}
+
+fn pace(backoff: Backoff, streak: u32) -> Duration {
+    backoff.delay(streak.saturating_sub(HOT_STREAK - 1))
 }
 
 #[cfg(test)]
@@ -75,32 +128,55 @@ mod tests {
         Stamp::state("uid", &version.to_string())
     }
 
+    fn change(version: u32) -> Waking {
+        Waking::Change([stamp(version); 2])
+    }
+
+    fn wrote(versions: &[u32], changes: &[u64]) -> Written {
+        Written { stamps: versions.iter().copied().map(stamp).collect(), changes: changes.into(), ..Written::default() }
+    }
+
     #[test]
-    fn an_echo_leaves_a_back_off_alone_whether_it_is_early_or_late() {
-        let mut pacing = Pacing::default();
+    fn neither_an_echo_nor_the_state_of_a_cache_cuts_a_back_off_short() {
+        let (mut pacing, now) = (Pacing::default(), Instant::now());
         pacing.begin(Priority::Normal);
-        assert_eq!(pacing.wake(Waking::Change(stamp(1)), When::NOW), None);
-        assert_eq!(pacing.end(true, vec![stamp(1), stamp(2)]), []);
+        assert_eq!([change(1), Waking::CacheState].map(|why| pacing.wake(why, When::NOW)), [None; 2]);
+        assert_eq!(pacing.end(Ending::Failed, &wrote(&[1, 2], &[]), now).wishes, []);
         pacing.begin(Priority::Normal);
-        pacing.wake(Waking::Change(stamp(3)), When::NOW);
-        assert_eq!(pacing.end(true, Vec::new()), [When::NOW]);
-        assert_eq!(pacing.wake(Waking::Change(stamp(2)), When::NOW), None);
+        pacing.wake(change(3), When::NOW);
+        assert_eq!(pacing.end(Ending::Failed, &wrote(&[], &[]), now).wishes, [When::NOW]);
+        assert_eq!([change(2), Waking::CacheState].map(|why| pacing.wake(why, When::NOW)), [None; 2]);
     }
 
     #[test]
     fn a_key_that_wakes_only_itself_is_named_once_and_slowed_until_there_is_news() {
         let mut pacing = Pacing::default();
         let mut pass = |version, news| {
-            let is_hot = pacing.begin(Priority::Normal);
-            pacing.end(false, vec![stamp(version)]);
+            pacing.begin(Priority::Normal);
+            let verdict = pacing.end(Ending::Succeeded, &wrote(&[version], &[version.into()]), Instant::now());
             if news {
                 pacing.wake(Waking::Outside, When::NOW);
             }
-            (is_hot, pacing.wake(Waking::Change(stamp(version)), When::NOW).unwrap())
+            (verdict.hot_loop.is_some(), pacing.wake(change(version), When::NOW).unwrap())
         };
         assert!((0..HOT_STREAK).all(|version| pass(version, false) == (false, When::NOW)));
-        assert_eq!(pass(100, false), (true, When::after(HOT_PACE.delay(1))));
-        assert_eq!(pass(101, true), (false, When::after(HOT_PACE.delay(2))));
+        assert_eq!(pass(100, false), (true, When::after(ECHO_PACE.delay(1))));
+        assert_eq!(pass(101, true), (false, When::after(ECHO_PACE.delay(2))));
         assert_eq!(pass(102, false), (false, When::NOW));
+    }
+
+    #[test]
+    fn a_key_whose_change_is_undone_again_and_again_is_named_once_and_slowed_until_that_ends() {
+        let (mut pacing, mut now) = (Pacing::default(), Instant::now());
+        let mut pass = |after: u64, changes: &[u64]| {
+            now += Duration::from_millis(after);
+            pacing.begin(Priority::Normal);
+            let verdict = pacing.end(Ending::Succeeded, &wrote(&[], changes), now);
+            (verdict.hot_loop.is_some(), pacing.wake(change(0), When::NOW).unwrap())
+        };
+        assert!((0..HOT_STREAK).all(|_| pass(10, &[7]) == (false, When::NOW)));
+        assert_eq!(pass(10, &[7]), (true, When::after(FIGHT_PACE.delay(1))));
+        assert_eq!(pass(10, &[]), (false, When::after(FIGHT_PACE.delay(1))));
+        assert_eq!(pass(5000, &[7]), (false, When::NOW));
     }
 }

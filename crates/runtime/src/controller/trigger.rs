@@ -4,7 +4,7 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 
-use crate::cluster::{Cache, Kind, Stamp, Waking};
+use crate::cluster::{Cache, Kind, Waking};
 use crate::context::Host;
 use crate::informer::Resync;
 use crate::manager::RunError;
@@ -132,13 +132,14 @@ impl<K: Send + 'static, O: 'static> Trigger<K, O> {
                         predicate,
                         when,
                         is_primed: false,
+                        is_stale: false,
                     };
                     let signals = cache
                         .informer
                         .cast::<O>()
                         .subscribe()
                         .flat_map(move |event| stream::iter(watch.signals(&event)));
-                    let signals = signals.chain(stream::iter([Signal::Stopped])).boxed();
+                    let signals = signals.chain(stream::repeat_with(|| Signal::Stopped)).boxed();
                     if cache.is_optional { unwatched(signals) } else { Wired { cache: Some(cache), signals } }
                 }
             })
@@ -153,11 +154,16 @@ struct Watch<K, O> {
     predicate: Option<Predicate<O>>,
     when: When,
     is_primed: bool,
+    /// A relist makes one change of many, so none of its changes is a mere echo.
+    is_stale: bool,
 }
 
 impl<K, O> Watch<K, O> {
     /// A panic in a user's function loses one event, and not all the later ones.
     fn signals(&mut self, event: &Event<O>) -> Vec<Signal<K>> {
+        if let Event::Stale(_) | Event::Live = event {
+            self.is_stale = matches!(event, Event::Stale(_));
+        }
         if let Event::Synced { .. } = event {
             self.is_primed = true;
             return vec![Signal::Primed];
@@ -178,8 +184,8 @@ impl<K, O> Watch<K, O> {
         }
         let is_routine = !self.is_primed || matches!(event, Event::Resynced(_));
         let when = if is_routine { When::NOW.priority(Priority::Low) } else { self.when };
-        let change = Waking::Change(Stamp::of(&latest.entry, matches!(event, Event::Deleted { .. })));
-        let why = if is_routine { Waking::Outside } else { change };
+        let change = Waking::change(&latest.entry, matches!(event, Event::Deleted { .. }));
+        let why = if is_routine || self.is_stale { Waking::Outside } else { change };
         let keys = event.objects().flat_map(|object| (self.affected)(object, self.reconciled.as_ref()));
         keys.map(|key| Signal::Wake(key, why, when)).collect()
     }

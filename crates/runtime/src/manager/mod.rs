@@ -7,7 +7,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -76,6 +78,14 @@ pub enum RunError {
         /// The kind.
         resource: ResourceType,
     },
+    /// A task failed, or a controller lost one of its triggers.
+    #[error("{name} cannot go on")]
+    Ended {
+        /// Its name.
+        name: String,
+        /// What went wrong.
+        source: Box<dyn std::error::Error + Send + Sync>,
+    },
     /// The signals to stop could not be listened for.
     #[error("cannot listen for signals")]
     Signals(#[source] std::io::Error),
@@ -97,14 +107,17 @@ impl Manager {
 
     /// Adds work that is no controller. It is given a future that completes when it should stop. When it ends, so does
     /// the manager.
-    pub fn add_task<F>(&self, name: &str, task: impl FnOnce(BoxFuture<'static, ()>) -> F + Send + 'static)
-    where
-        F: Future<Output = Result<(), SyncError>> + Send + 'static,
+    pub fn add_task<F, E: ReconcileError>(
+        &self,
+        name: &str,
+        task: impl FnOnce(BoxFuture<'static, ()>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<(), E>> + Send + 'static,
     {
         let name = name.to_owned();
         self.runnables.lock().push(Box::new(move |stop| {
             Box::pin(async move {
-                task(Box::pin(stop.cancelled_owned())).await.map_err(|cause| RunError::unsynced(&name, cause))
+                task(Box::pin(stop.cancelled_owned())).await.map_err(|cause| RunError::ended(&name, cause.into()))
             })
         }));
     }
@@ -146,7 +159,7 @@ impl Manager {
         self.run_until(stop_signal().map_err(RunError::Signals)?).await
     }
 
-    /// Runs the controllers until `stop` completes or one of them cannot start.
+    /// Runs the controllers until `stop` completes or one of them cannot go on.
     ///
     /// It then begins no more passes, and gives those in flight 25 seconds. Dropping the future cancels them instead.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
@@ -158,17 +171,14 @@ impl Manager {
                 running.await
             }
         };
-        let running = join_all(self.runnables.into_inner().into_iter().map(run).collect::<Vec<_>>());
+        let running = FuturesUnordered::from_iter(self.runnables.into_inner().into_iter().map(run));
         let overdue = async {
             stopping.run_until_cancelled(stop).await;
             stopping.cancel();
             sleep(PASSES_GRACE).await;
             tracing::warn!("cancelling the passes that are still in flight");
         };
-        let outcomes = tokio::select! {
-            outcomes = running => outcomes,
-            () = overdue => Vec::new(),
-        };
+        let outcomes: Vec<_> = running.take_until(overdue).collect().await;
         _ = timeout(EVENTS_GRACE, self.shared.recorder.flush()).await;
         outcomes.into_iter().collect()
     }
@@ -184,6 +194,10 @@ impl Shared {
 impl RunError {
     pub(crate) fn unsynced(controller: &str, cause: SyncError) -> Self {
         Self::Unsynced { controller: controller.into(), cause: Box::new(cause) }
+    }
+
+    pub(crate) fn ended(name: &str, source: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        Self::Ended { name: name.into(), source }
     }
 
     pub(crate) fn never_cached(controller: &str, resource: ResourceType) -> Self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_lookout::context::{Error, Manifest, Patch};
 use kube_lookout::{Action, Backoff, Context, Controller};
 use kube_lookout_testkit::proxy::Fault;
@@ -135,4 +135,62 @@ async fn a_new_object_is_served_ahead_of_five_thousand_from_the_first_list() {
     news.until("later").await;
     gate.add_permits(5002);
     assert!(passes.until("new").await.len() < 12);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_during_a_pass_is_neither_taken_for_an_echo_nor_vouched_for() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    rig.gadget("a", &json!({"size": 1}));
+    rig.run("label gadget a seen=yes");
+    let reconcile = async |gadget: Arc<Gadget>, cx: Context<Gadget, UnboundedSender<String>>| {
+        let edit = kube::api::Patch::Merge(json!({"spec": {"size": 2}}));
+        let api = kube::Api::<Gadget>::namespaced(cx.client(), gadget.metadata.namespace.as_deref().unwrap());
+        api.patch("a", &Default::default(), &edit).await?;
+        // This changes nothing, and is answered with that edit.
+        cx.patch(&gadget, Patch::Merge(json!({"metadata": {"labels": {"seen": "yes"}}}))).await?;
+        _ = cx.state().send(format!("{} {}", gadget.spec.size, cx.apply_status(json!({"done": true})).await.is_ok()));
+        anyhow::bail!("on purpose")
+    };
+    let _running = rig.start(Controller::with_state("test", sender, reconcile).retry_limit(0)).await;
+    assert_eq!([passes.next().await, passes.next().await], ["1 false", "2 true"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_create_a_delete_and_a_patch_of_its_own_leave_a_failing_key_alone() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    rig.run("create configmap failing");
+    let reconcile = async |map: Arc<ConfigMap>, cx: Context<ConfigMap, UnboundedSender<String>>| {
+        cx.children::<Pod>().await?;
+        let pod = json!({"metadata": {"generateName": "a-"}, "spec": {"containers": [{"name": "a", "image": "none"}]}});
+        cx.delete(&cx.create_child(Manifest::<Pod>::partial(pod)).await?).await?;
+        cx.patch(&map, Patch::Merge(json!({"data": {"attempt": fastrand::u32(..).to_string()}}))).await?;
+        _ = cx.state().send(name(&map).into());
+        anyhow::bail!("on purpose")
+    };
+    let _running = rig.start(Controller::with_state("test", sender, reconcile).retry_limit(0)).await;
+    assert_eq!(passes.next().await, "failing");
+    for later in ["b", "c", "d"] {
+        rig.run(&format!("create configmap {later}"));
+        assert_eq!(passes.next().await, later);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_keys_that_fight_over_one_object_are_slowed_down() {
+    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
+    ["a", "b"].into_iter().for_each(|name| rig.gadget(name, &json!({})));
+    let claim = async |gadget: Arc<Gadget>, cx: Context<Gadget, Timed>| {
+        let shared = json!({"metadata": {"name": "shared"}, "data": {"owner": name(&gadget)}});
+        cx.apply(Manifest::<ConfigMap>::partial(shared)).await?;
+        _ = cx.state().send((String::new(), Instant::now()));
+        Ok::<_, Error>(Action::done())
+    };
+    let _running = rig.start(Controller::with_state("test", sender, claim)).await;
+    let (mut last, mut count) = (passes.next().await.1, 0);
+    while let (_, time) = passes.next().await
+        && time - std::mem::replace(&mut last, time) < Duration::from_millis(1500)
+    {
+        count += 1;
+        assert!(count < 1000);
+    }
 }

@@ -110,7 +110,7 @@ async fn gets_queries_and_indexes_show_writes_that_no_watch_has_brought() {
 
     let api = kube::Api::<Secret>::namespaced(cx.client(), rig.kubectl.namespace());
     let elsewhere = serde_json::from_value(json!({"metadata": {"name": "a"}, "type": "mine"})).unwrap();
-    cx.saw_write(&api.create(&Default::default(), &elsewhere).await.unwrap()).unwrap();
+    cx.saw_write(&api.create(&Default::default(), &elsewhere).await.unwrap()).await.unwrap();
     assert_eq!(counts().await, [0, 0, 1]);
     cx.delete(Target::<Secret>::named(rig.kubectl.namespace(), "a")).await.unwrap();
     assert_eq!(counts().await, [0, 0, 0]);
@@ -135,13 +135,16 @@ async fn a_binding_is_seen_though_its_reply_is_only_a_status() {
 async fn a_late_reply_neither_rolls_an_object_back_nor_revives_it() {
     let rig = Rig::new().await;
     let cx = rig.context(rig.manager().await).await;
-    let state = async || cx.get::<Secret>("a").await.unwrap().map(|secret| secret.labels().len());
-    assert_eq!(state().await, None);
-    let reply = cx.create(secret(&json!({"name": "a"}))).await.unwrap();
-    for (line, expected) in [("label secret a later=yes", Some(1)), ("delete secret a", None)] {
-        rig.run(line);
-        eventually(expected, state).await;
-        cx.saw_write(&*reply).unwrap();
+    rig.proxy.inject(|request| request.is_write().then_some(Fault::Delay(Duration::from_secs(5))));
+    for (name, line, expected) in [("a", "label secret a later=yes", Some(1)), ("b", "delete secret b", None)] {
+        let state = async || cx.get::<Secret>(name).await.unwrap().map(|secret| secret.labels().len());
+        assert_eq!(state().await, None);
+        let meanwhile = async {
+            eventually(Some(0), state).await;
+            rig.run(line);
+            eventually(expected, state).await;
+        };
+        tokio::join!(cx.create(secret(&json!({"name": name}))), meanwhile).0.unwrap();
         assert_eq!(state().await, expected);
     }
 }
@@ -164,4 +167,14 @@ async fn a_child_that_came_and_went_unwatched_is_found_out_by_a_forced_relist() 
     rig.run("delete secrets --all");
     passes.next().await;
     assert_eq!(rig.run("get secrets -o name").lines().count(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_child_that_its_cache_would_never_hold_is_refused() {
+    let rig = Rig::new().await;
+    let mine = Scope::namespaces([rig.kubectl.namespace()]).labels("mine").unwrap();
+    let cx = rig.context(rig.manager().await.cache::<Secret>(mine)).await;
+    let refused = cx.create_child(secret(&json!({"generateName": "a-"}))).await.unwrap_err();
+    assert!(refused.to_string().ends_with("only if it matches \"mine\""), "{refused}");
+    cx.create_child(secret(&json!({"generateName": "a-", "labels": {"mine": ""}}))).await.unwrap();
 }

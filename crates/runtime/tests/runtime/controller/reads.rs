@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::{CustomResource, CustomResourceExt, ResourceExt};
-use kube_lookout::context::{Error, Indexer};
+use kube_lookout::context::{Error, Indexer, Manifest};
 use kube_lookout::manager::Caching;
 use kube_lookout::{Action, Context, Controller, Query, Scope};
 use kube_lookout_testkit::eventually;
@@ -76,7 +76,7 @@ async fn a_change_wakes_the_keys_that_read_it_and_no_other() {
     for _ in readers {
         assert!(passes.next().await.ends_with("=0"));
     }
-    // A key that had to wait for the cache may have run twice.
+    // The cache's first events may still be on their way.
     woken_by(&rig, &mut passes, "get configmaps").await;
     for (line, expected) in [
         ("create configmap wanted", "get=1 view=1"),
@@ -211,9 +211,19 @@ async fn an_optional_kind_reads_as_empty_until_its_arrival_wakes_its_readers() {
         Ok::<_, Error>(Action::done())
     };
     let manager = rig.manager().await.cache::<Monitor>(Caching::default().optional()).build().await.unwrap();
+    let contexts = manager.contexts("test");
     let _running = start(manager, Controller::with_state("test", sender, look));
     assert_eq!(passes.next().await, "false false");
+    // The informer hears nothing of the installation, but a write does.
+    rig.proxy.inject(|request| {
+        (request.method() == "GET" && request.path().ends_with("/monitors")).then_some(Fault::Status(404))
+    });
     install(&open_schema::<Monitor>(), Monitor::crd_name());
+    let (cx, place) = (contexts(), (rig.kubectl.namespace(), "own"));
+    let own = json!({"metadata": {"namespace": place.0, "name": place.1}, "spec": {}});
+    eventually(true, async || cx.create(Manifest::<Monitor>::partial(own.clone())).await.is_ok()).await;
+    assert!(cx.get::<Monitor>(place).await.unwrap().is_some());
+    rig.proxy.heal();
     passes.until("true false").await;
     rig.kubectl.apply(json!(Monitor::new("a", MonitorSpec {})).to_string()).unwrap();
     passes.until("true true").await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
-use kube_lookout::controller::{Retry, Trigger};
+use kube_lookout::controller::{Cleanup, Retry, Trigger};
 use kube_lookout::manager::RunError;
 use kube_lookout::queue::When;
 use kube_lookout::{Action, Backoff, Context, Controller, Informers, Manager, Object, ObjectKey};
@@ -266,4 +266,43 @@ async fn an_operation_holds_no_worker_backs_off_when_it_fails_and_ends_with_its_
     let mut log: Vec<_> = std::iter::from_fn(|| log.try_recv().ok()).collect();
     log.sort();
     assert_eq!(log, ["a ends at 10", "b ends at 10", "b ends at 21", "b ends at 33", "got 7", "got 7"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn operations_take_turns_and_a_deletion_ends_them_and_any_expectation() {
+    let finalized = |version| with(map("a", version), "metadata.finalizers", json!(["test.example/a"]));
+    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[finalized(1)]).await;
+    let (sender, mut log) = mpsc::unbounded_channel();
+    type Cx = Context<ConfigMap, mpsc::UnboundedSender<&'static str>>;
+    let reconcile = async |_, cx: Cx| {
+        let step = |name| {
+            let log = cx.state().clone();
+            cx.operation(name, || async move {
+                sleep(seconds(10)).await;
+                anyhow::Ok(log.send(name)?)
+            })
+        };
+        if [step("dump")?, step("upload")?, step("late")?][1].is_some() {
+            cx.expect::<ConfigMap>("never", |map| map.is_some(), seconds(3600))?;
+        }
+        anyhow::Ok(Action::done())
+    };
+    let cleanup = async |_, cx: Cx| Ok(cx.state().send("cleanup").map(|()| Cleanup::NotYet(seconds(3600)))?);
+    run(&informers, Controller::with_state("test", sender, reconcile).finalizer("test.example/a", cleanup), pending());
+    sleep(seconds(25)).await;
+    watch.send("MODIFIED", &with(finalized(11), "metadata.deletionTimestamp", "2020-01-01T00:00:00Z"));
+    sleep(seconds(25)).await;
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| log.try_recv().ok())), ["dump", "upload", "cleanup"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_that_loses_an_informer_fails_its_manager() {
+    let (Scripted { informers, maps: _maps, .. }, _watch) = Scripted::synced(&[]).await;
+    let running = run(&informers, controller().0, pending());
+    sleep(seconds(1)).await;
+    informers.stop();
+    assert_eq!(
+        kube_lookout::report(&running.await.unwrap().unwrap_err()),
+        "test cannot go on: an informer was stopped"
+    );
 }
