@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
+use tokio_util::sync::CancellationToken;
 
 use super::engine::{self, Failed, Handler, Settings};
+use super::error::RunError;
 use super::lifecycle::{Fault, Finalizer, Hook, Lifecycle};
 use super::trigger::Wiring;
 use super::{Action, Cleanup, ReconcileError, Retry, Trigger};
 use crate::cluster::Kind;
-use crate::context::Pass;
-use crate::manager::{Runnable, Shared};
+use crate::context::{Host, Pass};
 use crate::queue::{Limiter, When, hash_tenant};
 use crate::{Context, Object, ObjectKey, ResourceType, report};
 
@@ -34,6 +35,7 @@ pub struct Controller<T, S, E, K = ObjectKey> {
     on_error: ErrorHook<E>,
 }
 
+pub(crate) type Runnable = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), RunError>> + Send>;
 type ErrorHook<E> = Arc<dyn Fn(&E, u32) -> Retry + Send + Sync>;
 type Attempt<K, E> = Box<dyn Fn(K, Arc<Pass>) -> BoxFuture<'static, Result<Action, Fault<E>>> + Send + Sync>;
 type Assemble<T, S, E, K> = Box<dyn FnOnce(Lifecycle<T, S, E>, When) -> (Attempt<K, E>, Option<Wiring<K>>) + Send>;
@@ -198,7 +200,8 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
         Self { settings, lifecycle: Lifecycle::default(), assemble, on_error: Arc::new(|_, _| Retry::Backoff) }
     }
 
-    pub(crate) fn into_runnable(self, shared: &Shared) -> Runnable {
+    /// `host` is given its name and its field manager.
+    pub(crate) fn into_runnable(self, host: impl FnOnce(&str, &str) -> Arc<Host>) -> Runnable {
         let Self { mut settings, lifecycle, assemble, on_error } = self;
         let (attempt, itself) = assemble(lifecycle, settings.when);
         settings.triggers.splice(..0, itself);
@@ -210,7 +213,7 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
             };
             attempt(key, pass).map_err(explain).boxed()
         });
-        let host = shared.host(&settings.name, &settings.field_manager);
+        let host = host(&settings.name, &settings.field_manager);
         Box::new(|stop| engine::run(host, settings, handler, stop).boxed())
     }
 }

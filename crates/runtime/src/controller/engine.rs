@@ -18,12 +18,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::action::Next;
+use super::error::RunError;
 use super::pacing::{Ending, Pacing, Verdict};
 use super::trigger::{Signal, Wired, Wiring};
 use super::{Action, Retry};
 use crate::cluster::{Wake, Waking};
 use crate::context::{Host, Memory, Pass};
-use crate::manager::RunError;
 use crate::queue::{Job, Limiter, TenantHasher, When, WorkQueue};
 use crate::report::report_panic;
 use crate::{Backoff, ResourceType};

@@ -3,12 +3,14 @@
 mod action;
 mod builder;
 mod engine;
+pub(crate) mod error;
 mod lifecycle;
 mod pacing;
 mod trigger;
 
 pub use self::action::{Action, Cleanup, Retry};
 pub use self::builder::Controller;
+pub(crate) use self::builder::Runnable;
 pub use self::trigger::Trigger;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 
+use super::error::RunError;
 use crate::cluster::{Cache, Kind, Waking};
 use crate::context::Host;
 use crate::informer::Resync;
-use crate::manager::RunError;
 use crate::queue::{Priority, When};
 use crate::report::report_panic;
 use crate::{Event, Object, ObjectKey, ResourceType};

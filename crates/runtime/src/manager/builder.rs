@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{Caching, Manager, Shared};
+use super::{Caching, Manager};
 use crate::client::{Connect, ConnectError};
 use crate::cluster::{Cluster, Kind};
 use crate::events::Recorder;
@@ -72,6 +72,6 @@ impl Builder {
         let informers = self.informers.unwrap_or_else(|| Informers::new(client.clone()));
         let recorder = Recorder::new(client.clone(), &self.name);
         let cluster = Arc::new(Cluster::new(client, informers, self.scope, self.caching));
-        Ok(Manager { shared: Shared { cluster, recorder }, runnables: Default::default() })
+        Ok(Manager { cluster, recorder, runnables: Default::default() })
     }
 }

@@ -18,10 +18,10 @@ pub use self::builder::Builder;
 pub use crate::cluster::Caching;
 use crate::cluster::{Cluster, Error, Kind, Wake, Waking};
 use crate::context::{Host, Memory, Pass};
-use crate::controller::ReconcileError;
+pub use crate::controller::error::RunError;
+use crate::controller::{ReconcileError, Runnable};
 use crate::events::Recorder;
-use crate::informer::SyncError;
-use crate::{Context, Controller, Informer, ObjectKey, ResourceType};
+use crate::{Context, Controller, Informer, ObjectKey};
 
 /// Together, these are within the 30 s that a pod is given to stop.
 const PASSES_GRACE: Duration = Duration::from_secs(25);
@@ -47,48 +47,9 @@ const EVENTS_GRACE: Duration = Duration::from_secs(2);
 /// # Ok(()) }
 /// ```
 pub struct Manager {
-    shared: Shared,
-    runnables: Mutex<Vec<Runnable>>,
-}
-
-pub(crate) struct Shared {
     cluster: Arc<Cluster>,
     recorder: Recorder,
-}
-
-pub(crate) type Runnable = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), RunError>> + Send>;
-
-/// Why a manager could not run.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum RunError {
-    /// A kind that a controller watches did not sync.
-    #[error("the {controller} controller cannot start: {cause}")]
-    Unsynced {
-        /// Its name.
-        controller: String,
-        /// What went wrong.
-        cause: Box<SyncError>,
-    },
-    /// A controller watches a kind that is [never cached](Caching::never).
-    #[error("the {controller} controller cannot watch {resource}, which is never cached")]
-    NeverCached {
-        /// Its name.
-        controller: String,
-        /// The kind.
-        resource: ResourceType,
-    },
-    /// A task failed, or a controller lost one of its triggers.
-    #[error("{name} cannot go on")]
-    Ended {
-        /// Its name.
-        name: String,
-        /// What went wrong.
-        source: Box<dyn std::error::Error + Send + Sync>,
-    },
-    /// The signals to stop could not be listened for.
-    #[error("cannot listen for signals")]
-    Signals(#[source] std::io::Error),
+    runnables: Mutex<Vec<Runnable>>,
 }
 
 impl Manager {
@@ -102,7 +63,7 @@ impl Manager {
         &self,
         controller: Controller<T, S, E, K>,
     ) {
-        self.runnables.lock().push(controller.into_runnable(&self.shared));
+        self.runnables.lock().push(controller.into_runnable(|name, field_manager| self.host(name, field_manager)));
     }
 
     /// Adds work that is no controller. It is given a future that completes when it should stop. When it ends, so does
@@ -124,14 +85,14 @@ impl Manager {
 
     /// The informer behind controllers' reads of a kind, unless that is never cached. It does not show their writes early.
     pub fn informer<T: Kind>(&self) -> Option<Informer<T>> {
-        self.shared.cluster.cache_of::<T>().map(|cache| cache.informer.cast())
+        self.cluster.cache_of::<T>().map(|cache| cache.informer.cast())
     }
 
     /// Gives contexts for work outside any controller, under this name. Their reads wake nothing.
     ///
     /// A context remembers what it has done until it is dropped, so take a new one for each piece of work.
     pub fn contexts(&self, name: &str) -> impl Fn() -> Context<()> + Clone + Send + Sync + use<> {
-        let host = self.shared.host(name, name);
+        let host = self.host(name, name);
         move || Context::new(lone_pass(host.clone()), Arc::new(()))
     }
 
@@ -142,7 +103,7 @@ impl Manager {
         key: &ObjectKey,
         state: S,
     ) -> Result<Option<(Arc<T>, Context<T, S>)>, Error> {
-        let pass = lone_pass(self.shared.host(name, name));
+        let pass = lone_pass(self.host(name, name));
         let Some(object) = pass.own_object::<T>(key).await? else { return Ok(None) };
         pass.set_subject(object.clone());
         Ok(Some((crate::Object::new(object.entry).decode()?, Context::new(pass, Arc::new(state)))))
@@ -150,7 +111,7 @@ impl Manager {
 
     /// Gives a count of the reads that are triggers at the moment, which can be asked for while the manager runs.
     pub fn tracked_reads(&self) -> impl Fn() -> usize + Send + Sync + use<> {
-        let cluster = Arc::downgrade(&self.shared.cluster);
+        let cluster = Arc::downgrade(&self.cluster);
         move || cluster.upgrade().map_or(0, |cluster| cluster.tracked_reads())
     }
 
@@ -179,29 +140,13 @@ impl Manager {
             tracing::warn!("cancelling the passes that are still in flight");
         };
         let outcomes: Vec<_> = running.take_until(overdue).collect().await;
-        _ = timeout(EVENTS_GRACE, self.shared.recorder.flush()).await;
+        _ = timeout(EVENTS_GRACE, self.recorder.flush()).await;
         outcomes.into_iter().collect()
     }
-}
 
-impl Shared {
-    pub(crate) fn host(&self, name: &str, field_manager: &str) -> Arc<Host> {
+    fn host(&self, name: &str, field_manager: &str) -> Arc<Host> {
         let (cluster, recorder) = (self.cluster.clone(), self.recorder.named(name));
         Arc::new(Host { name: name.into(), field_manager: field_manager.into(), cluster, recorder })
-    }
-}
-
-impl RunError {
-    pub(crate) fn unsynced(controller: &str, cause: SyncError) -> Self {
-        Self::Unsynced { controller: controller.into(), cause: Box::new(cause) }
-    }
-
-    pub(crate) fn ended(name: &str, source: Box<dyn std::error::Error + Send + Sync>) -> Self {
-        Self::Ended { name: name.into(), source }
-    }
-
-    pub(crate) fn never_cached(controller: &str, resource: ResourceType) -> Self {
-        Self::NeverCached { controller: controller.into(), resource }
     }
 }
 

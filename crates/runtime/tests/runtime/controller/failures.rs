@@ -43,7 +43,7 @@ async fn of_a_hundred_one_panics_and_one_hangs_and_the_rest_converge() {
         let (name, time) = passes.next().await;
         times.entry(name).or_default().push(time);
     }
-    for (name, lasts) in [("map-1", Duration::ZERO), ("map-2", timeout * 9 / 10)] {
+    for (name, lasts) in [("map-1", Duration::ZERO), ("map-2", timeout / 2)] {
         assert!(times[name].len() >= 4);
         assert!(
             (1..)

@@ -1,0 +1,50 @@
+use super::BoxError;
+use crate::ResourceType;
+use crate::informer::SyncError;
+
+/// Why a manager could not run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunError {
+    /// A kind that a controller watches did not sync.
+    #[error("the {controller} controller cannot start: {cause}")]
+    Unsynced {
+        /// Its name.
+        controller: String,
+        /// What went wrong.
+        cause: Box<SyncError>,
+    },
+    /// A controller watches a kind that is [never cached](crate::manager::Caching::never).
+    #[error("the {controller} controller cannot watch {resource}, which is never cached")]
+    NeverCached {
+        /// Its name.
+        controller: String,
+        /// The kind.
+        resource: ResourceType,
+    },
+    /// A task failed, or a controller lost one of its triggers.
+    #[error("{name} cannot go on")]
+    Ended {
+        /// Its name.
+        name: String,
+        /// What went wrong.
+        source: BoxError,
+    },
+    /// The signals to stop could not be listened for.
+    #[error("cannot listen for signals")]
+    Signals(#[source] std::io::Error),
+}
+
+impl RunError {
+    pub(super) fn unsynced(controller: &str, cause: SyncError) -> Self {
+        Self::Unsynced { controller: controller.into(), cause: Box::new(cause) }
+    }
+
+    pub(crate) fn ended(name: &str, source: BoxError) -> Self {
+        Self::Ended { name: name.into(), source }
+    }
+
+    pub(super) fn never_cached(controller: &str, resource: ResourceType) -> Self {
+        Self::NeverCached { controller: controller.into(), resource }
+    }
+}
