@@ -172,6 +172,7 @@ async fn a_get_that_the_scope_cannot_answer_goes_to_the_server() {
             assert!(has_data(cx.get((place.kubectl.namespace(), "key")).await));
         }
         assert_eq!(cx.list::<Secret>(&Query::namespace(other.kubectl.namespace())).await.unwrap().len(), 1);
+        assert_eq!(cx.live().list::<Secret>(&Query::all()).await.unwrap().len(), 1);
         assert_eq!(cx.get::<Secret>((rig.kubectl.namespace(), "../../other")).await.unwrap(), None);
         assert!(cx.get::<Secret>("key").await.unwrap_err().to_string().contains("no namespace"));
         assert_eq!(rig.proxy.take_requests().iter().any(|request| request.is_watch()), watches);
