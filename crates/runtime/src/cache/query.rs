@@ -19,6 +19,11 @@ impl Query {
         Self { namespace: Some(name.into()), ..Self::default() }
     }
 
+    /// What an owner in this namespace could own. A cluster-scoped one has none, and reaches them all.
+    pub(crate) fn ownable_from(namespace: &str) -> Self {
+        if namespace.is_empty() { Self::all() } else { Self::namespace(namespace) }
+    }
+
     pub(crate) fn applied_to(&self, resource: &ResourceType) -> Self {
         Self { namespace: self.namespace.clone().filter(|_| resource.is_namespaced()), labels: self.labels.clone() }
     }

@@ -1,9 +1,11 @@
+use std::hash::BuildHasher;
+
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 
 use super::index::{Index, Reader};
 use super::postings::{Postings, Slot, Slots};
-use super::{Entry, Labels, stable_hash};
+use super::{Entry, Labels};
 use crate::selector::{LabelSelector, SelectorError};
 
 /// Finds the selectors that match some labels.
@@ -14,6 +16,7 @@ pub(crate) struct SelectorTable {
     /// By the hash of a namespace and a label, or of a namespace alone for selectors that require no value.
     postings: Postings<u64>,
     filed: HashMap<Slot, (LabelSelector, Vec<u64>)>,
+    hasher: foldhash::quality::RandomState,
 }
 
 /// A table of the selectors that a store's own objects have.
@@ -36,24 +39,24 @@ impl SelectorTable {
     }
 
     pub(crate) fn selecting(&self, namespace: &str, labels: Labels<'_>) -> impl Iterator<Item = Slot> {
-        let keys = labels.iter().map(Some).chain([None]).map(move |label| key(namespace, label));
+        let keys = labels.iter().map(Some).chain([None]).map(move |label| self.key(namespace, label));
         let candidates = keys.filter_map(|key| self.postings.get(&key)).flat_map(Slots::iter);
         candidates.filter(move |slot| self.filed[slot].0.matches(&labels))
     }
 
     /// The rarest label, so that one which every selector has, such as `part-of`, does not collect them all.
     fn keys_for(&self, namespace: &str, selector: &LabelSelector) -> Vec<u64> {
-        let choices = selector
-            .required_values()
-            .map(|(name, values)| values.iter().map(|value| key(namespace, Some((name, value)))).collect::<Vec<_>>());
+        let choices = selector.required_values().map(|(name, values)| {
+            values.iter().map(|value| self.key(namespace, Some((name, value)))).collect::<Vec<_>>()
+        });
         let crowd =
             |keys: &Vec<u64>| keys.iter().filter_map(|key| self.postings.get(key)).map(Slots::len).sum::<usize>();
-        choices.min_by_key(crowd).unwrap_or_else(|| vec![key(namespace, None)])
+        choices.min_by_key(crowd).unwrap_or_else(|| vec![self.key(namespace, None)])
     }
-}
 
-fn key(namespace: &str, label: Option<(&str, &str)>) -> u64 {
-    stable_hash((namespace, label))
+    fn key(&self, namespace: &str, label: Option<(&str, &str)>) -> u64 {
+        self.hasher.hash_one((namespace, label))
+    }
 }
 
 impl Selectors {

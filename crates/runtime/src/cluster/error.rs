@@ -48,6 +48,11 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// Whether a write lost a race: its object has changed, gone, or come to exist.
+    pub fn is_outdated(&self) -> bool {
+        self.is_conflict() || self.is_not_found()
+    }
+
     /// Whether a create was refused because its namespace is being deleted.
     pub fn is_namespace_terminating(&self) -> bool {
         let details = self.status().and_then(|status| status.details.as_ref());

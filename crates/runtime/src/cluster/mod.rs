@@ -33,7 +33,7 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 pub(crate) struct Cluster {
     pub(crate) server: Server,
-    pub(crate) informers: Informers,
+    informers: Informers,
     default_scope: Scope,
     caching: HashMap<ResourceType, Caching>,
     /// By resource, and whether it is metadata only.
@@ -97,11 +97,12 @@ impl Cluster {
     /// A child that its owner's queries could never find would be made again on every pass, and never be pruned.
     pub(crate) fn check_would_hold(&self, child: &Address, labels: &Option<BTreeMap<String, String>>) -> Result<()> {
         let Some(scope) = self.scope(&child.resource, false) else { return Ok(()) };
-        let why = match (&scope.namespaces, self.namespaces(&child.resource)) {
+        let scope = scope.applied_to(&child.resource);
+        let why = match &scope.namespaces {
             _ if !scope.labels.matches(labels) => {
                 format!("its kind is cached only if it matches {:?}", scope.labels.to_string())
             }
-            (Namespaces::Named(_), Some(names)) if !names.contains(child.key.namespace()) => {
+            Namespaces::Named(names) if !names.contains(child.key.namespace()) => {
                 "its kind is not cached in that namespace".into()
             }
             _ => return Ok(()),

@@ -65,10 +65,7 @@ pub(crate) trait Selection: Send + Sync {
 
 impl dyn Selection {
     pub(crate) fn children(namespace: &str, uid: &str) -> impl Selection + use<> {
-        Children {
-            query: if namespace.is_empty() { Query::all() } else { Query::namespace(namespace) },
-            uid: uid.into(),
-        }
+        Children { query: Query::ownable_from(namespace), uid: uid.into() }
     }
 
     pub(crate) fn lookup<I: Indexer>(key: I::Key) -> impl Selection {

@@ -102,16 +102,8 @@ impl Server {
         entries: &mut Vec<Arc<Entry>>,
     ) -> Result<()> {
         let Scope { labels, fields, metadata_only, .. } = scope.clone();
-        let verb = Verb::List { limit: None, continue_token: None };
-        let request = Request {
-            resource: resource.clone(),
-            namespace,
-            labels,
-            fields,
-            metadata_only,
-            encoding: Encoding::Json,
-            verb,
-        };
+        let whole = Request::new(resource.clone(), Verb::List { limit: None, continue_token: None });
+        let request = Request { namespace, labels, fields, metadata_only, encoding: Encoding::Json, ..whole };
         let origin = Origin::uncached(resource.clone(), metadata_only);
         let mut maker = EntryMaker::new(origin.clone());
         let take = |object: RawObject<'_>| {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::difference::fingerprint;
 use super::manifest::set_controller;
-use super::read::{Read, Reading, entry};
+use super::read::{Read, Reading};
 use super::send::{Write, decode};
 use super::{Context, Kind, Manifest, Pass};
 use crate::Object;
@@ -99,10 +99,12 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Applying<K> {
             // The version ties the write to the state whose owner was checked.
             let version = seen.as_ref().map_or(ONLY_IF_ABSENT, |entry| entry.resource_version()).to_owned();
             match pass.apply(call.clone(), seen, Some(&version)).await {
-                Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => match pass.refresh(&address).await? {
-                    Some(now) if text(&now, "resourceVersion") == version => return Err(error),
-                    now => seen = now.map(|now| entry(&address, &now)).transpose()?,
-                },
+                Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => {
+                    seen = pass.refresh_entry(&address).await?;
+                    if seen.as_ref().is_some_and(|now| now.resource_version() == version) {
+                        return Err(error);
+                    }
+                }
                 applied => return applied,
             }
         }

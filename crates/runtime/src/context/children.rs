@@ -5,7 +5,6 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::manifest::{check_can_own, owner_reference};
-use super::read::entry;
 use super::{Context, Kind, Pass, Target};
 use crate::cluster::{Error, Result, Selection, text};
 use crate::selector::LabelSelector;
@@ -34,7 +33,7 @@ impl<T: Kind, S> Context<T, S> {
             if child.is_deleting() || self.pass.kept.lock().contains(&address) {
                 continue;
             }
-            let live = self.pass.refresh(&address).await?.map(|live| entry(&address, &live)).transpose()?;
+            let live = self.pass.refresh_entry(&address).await?;
             if let Some(live) = live.filter(|live| live.controller().is_some_and(|other| other.uid == owner.uid())) {
                 self.delete(&Object::<K>::new(live)).if_unchanged().await?;
                 pruned += 1;
@@ -54,8 +53,7 @@ impl<T: Kind, S> Context<T, S> {
     ) -> Result<Vec<Object<K>>> {
         let owner = self.pass.subject();
         if !owner.is_deleting() {
-            let near = if owner.namespace().is_empty() { Query::all() } else { Query::namespace(owner.namespace()) };
-            let mut orphans = self.list::<K>(&near.labels(selector.clone())).await?;
+            let mut orphans = self.list::<K>(&Query::ownable_from(owner.namespace()).labels(selector.clone())).await?;
             orphans.retain(|object| object.controller().is_none() && !object.is_deleting() && eligible(object));
             let mut strays = self.children::<K>().await?;
             strays.retain(|child| !selector.matches(&child.labels()) && eligible(child));

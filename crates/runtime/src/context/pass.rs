@@ -45,7 +45,7 @@ pub(crate) struct Written {
     /// A signature for each write that changed an object.
     pub(crate) changes: Vec<u64>,
     pub(crate) last: Option<Address>,
-    pub(crate) has_conflicted: bool,
+    pub(crate) was_outdated: bool,
 }
 
 impl Pass {

@@ -85,6 +85,11 @@ impl Pass {
         Ok(found)
     }
 
+    /// A [refresh](Self::refresh), in the form that caches give.
+    pub(super) async fn refresh_entry(&self, address: &Address) -> Result<Option<Arc<Entry>>> {
+        self.refresh(address).await?.map(|object| entry(address, &object)).transpose()
+    }
+
     /// The object, if a cache that is running anyway has it.
     pub(super) fn peek(&self, address: &Address, must_be_whole: bool) -> Option<Arc<Entry>> {
         let caches = self.host.cluster.running_caches(&address.resource);
@@ -117,7 +122,7 @@ impl Pass {
         {
             self.host.cluster.record(address, Outcome::Gone { uid, version: version.as_deref().unwrap_or_default() });
         }
-        self.written.lock().has_conflicted |= error.is_conflict() || error.is_not_found();
+        self.written.lock().was_outdated |= error.is_outdated();
         Err(error)
     }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::difference::{merge_patch, rebase};
-use super::read::{Reading, entry};
+use super::read::Reading;
 use super::send::decode;
 use super::{Context, Pass, Patch, Patching, Target};
 use crate::Object;
@@ -91,8 +91,7 @@ impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
 
     async fn read_live(&mut self) -> Result<Object<K>> {
         let address = &self.target.address;
-        let found =
-            self.pass.refresh(address).await?.map(|object| entry(address, &object)).transpose()?.map(Object::new);
+        let found = self.pass.refresh_entry(address).await?.map(Object::new);
         found.filter(|object| self.target.uid.as_deref().is_none_or(|uid| uid == object.uid())).ok_or_else(|| {
             Error::new(
                 format_args!("update {address}"),

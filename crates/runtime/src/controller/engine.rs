@@ -173,7 +173,7 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
         match outcome {
             None => job.suspend(),
             Some(Ok(action)) => self.succeed(job, action, &pass),
-            Some(Err(failed)) => self.fail(job, failed, written.has_conflicted),
+            Some(Err(failed)) => self.fail(job, failed, written.was_outdated),
         }
     }
 
@@ -202,13 +202,13 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
         if pass.is_waiting() { job.suspend() } else { job.done() }
     }
 
-    fn fail(&self, job: Job<'_, K>, Failed { cause, retry }: Failed, has_conflicted: bool) {
+    fn fail(&self, job: Job<'_, K>, Failed { cause, retry }: Failed, was_outdated: bool) {
         let failures = job.failures().saturating_add(1);
         if retry == Retry::Never || failures > self.retry_limit {
             tracing::error!(failures, "{cause}; waiting for a change");
             return job.done();
         }
-        if has_conflicted && failures <= QUIET_CONFLICTS {
+        if was_outdated && failures <= QUIET_CONFLICTS {
             tracing::debug!(failures, "{cause}; retrying");
         } else {
             tracing::warn!(failures, "{cause}; retrying");

@@ -63,10 +63,12 @@ impl<T: Kind, S, E> Lifecycle<T, S, E> {
 
         let (cx, target) = (Context::new(pass.clone(), state), Target::from(&object));
         let decode = || Object::<T>::new(pass.subject().entry).decode().map_err(Error::from);
+        let mut decoded = None;
         if let Some(Finalizer { name, cleanup }) = &self.finalizer {
-            let has_it = kube::ResourceExt::finalizers(&*decode()?).contains(name);
+            let current = decode()?;
+            let has_it = kube::ResourceExt::finalizers(&*current).contains(name);
             if has_it && object.is_deleting() {
-                if let Cleanup::NotYet(delay) = cleanup(decode()?, cx).await.map_err(Fault::User)? {
+                if let Cleanup::NotYet(delay) = cleanup(current, cx).await.map_err(Fault::User)? {
                     return Ok(Action::requeue_after(delay));
                 }
                 pass.update_metadata(&target, |metadata| {
@@ -88,11 +90,13 @@ impl<T: Kind, S, E> Lifecycle<T, S, E> {
                     Some(now) if now.uid() == object.uid() && !now.is_deleting() => pass.set_subject(now),
                     _ => return Ok(Action::done()),
                 }
+            } else {
+                decoded = Some(current);
             }
         }
         if object.is_deleting() && !self.reconciles_deleting {
             return Ok(Action::done());
         }
-        reconcile(decode()?, cx).await.map_err(Fault::User)
+        reconcile(decoded.map_or_else(decode, Ok)?, cx).await.map_err(Fault::User)
     }
 }

@@ -145,3 +145,11 @@ pub(crate) fn kubeconfig_as(original: &std::path::Path, user: Value) -> tempfile
     std::fs::write(&file, config.to_string()).unwrap();
     file
 }
+
+/// The definition of a custom type, with a schema that keeps every field.
+pub(crate) fn open_schema<T: kube::CustomResourceExt>() -> String {
+    let mut definition = serde_json::to_value(T::crd()).unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    definition["spec"]["versions"][0]["schema"] = schema;
+    definition.to_string()
+}

@@ -25,7 +25,8 @@ pub(crate) fn add_to(manager: &Manager) {
 
 async fn reconcile(set: Arc<ReplicaSet>, cx: Context<ReplicaSet>) -> anyhow::Result<Action> {
     let selector = LabelSelector::try_from(&set.spec.selector)?;
-    let template_labels = plan::new_pod(&set).metadata.labels.unwrap_or_default();
+    let template_labels =
+        set.spec.template.as_ref().and_then(|template| template.metadata.as_ref()?.labels.clone()).unwrap_or_default();
     // A pod that cannot be read stays in, so that it fails the pass rather than be replaced.
     let is_active = |pod: &Object<Pod>| !matches!(Member::read(pod, &template_labels), Ok(None));
     let pods = cx.claim::<Pod>(&selector, is_active).await?;

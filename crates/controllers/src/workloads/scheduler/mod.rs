@@ -109,15 +109,14 @@ async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Re
                 json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
             match cx.create_subresource(Target::<Pod>::named(key.namespace(), key.name()), "binding", binding).await {
                 // It has gone, or is bound already.
-                Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
+                Err(error) if error.is_outdated() => Ok(()),
                 bound => bound.map(drop),
             }
         }
         Err(why) => mark_unschedulable(&key, &uid, why, &cx).await,
     };
     written.map_err(|error| {
-        // These mean only that the pod changed meanwhile.
-        if !error.is_not_found() && !error.is_conflict() {
+        if !error.is_outdated() {
             tracing::warn!(controller = "scheduler", object = %key, "{error}; retrying");
         }
         uid

@@ -25,7 +25,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, open_schema};
 use crate::{CLUSTER, PATIENCE};
 
 #[derive(CustomResource, Debug, Clone, Default, Serialize, Deserialize)]
@@ -52,13 +52,6 @@ struct Part {
 fn install(definition: &str, name: &str) {
     CLUSTER.kubectl().apply(definition).unwrap();
     CLUSTER.kubectl().run(["wait", "--for=condition=Established", "--timeout=60s", "crd", name]).unwrap();
-}
-
-fn open_schema<T: CustomResourceExt>() -> String {
-    let mut definition = serde_json::to_value(T::crd()).unwrap();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    definition["spec"]["versions"][0]["schema"] = schema;
-    definition.to_string()
 }
 
 impl Rig {

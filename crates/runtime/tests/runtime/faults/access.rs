@@ -1,6 +1,6 @@
 //! Resources that are forbidden or absent, and objects that do not fit.
 
-use kube::{CustomResource, CustomResourceExt};
+use kube::CustomResource;
 use kube_lookout::informer::{State, SyncError};
 use kube_lookout::{Query, ResourceType};
 use kube_lookout_testkit::eventually;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::PATIENCE;
-use crate::rig::Rig;
+use crate::rig::{Rig, open_schema};
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
 #[kube(group = "late.example", version = "v1", kind = "Widget", namespaced, schema = "disabled")]
@@ -18,10 +18,7 @@ struct WidgetSpec {
 }
 
 fn install(rig: &Rig, group: &str) -> ResourceType {
-    let mut definition = serde_json::to_value(Widget::crd()).unwrap();
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    definition["spec"]["versions"][0]["schema"] = schema;
-    rig.kubectl.apply(definition.to_string().replace("late.example", group)).unwrap();
+    rig.kubectl.apply(open_schema::<Widget>().replace("late.example", group)).unwrap();
     ResourceType::namespaced(&format!("{group}/v1"), "Widget", "widgets")
 }
 
