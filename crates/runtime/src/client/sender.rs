@@ -13,6 +13,7 @@ use super::pool::ResponseBody;
 use super::session::Sessions;
 use super::transport::describe;
 use crate::TokenBucket;
+use crate::report::innermost;
 
 const MOST_RETRIES: u32 = 5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -34,11 +35,22 @@ struct Unreachable {
     cause: BoxError,
 }
 
+impl Unreachable {
+    /// A server closes a healthy connection after a 401, or to spread its load. The next request gets a new one.
+    fn was_turned_away(&self) -> bool {
+        let reason = innermost(&*self.cause).downcast_ref::<h2::Error>().and_then(h2::Error::reason);
+        matches!(reason, Some(h2::Reason::NO_ERROR | h2::Reason::REFUSED_STREAM))
+    }
+}
+
 impl Sender {
     pub(super) async fn send(&self, mut request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         for _ in 0..MOST_RETRIES {
             let Some(again) = repeatable_copy(&request) else { break };
-            let response = self.send_once(std::mem::replace(&mut request, again)).await?;
+            let response = match self.send_once(std::mem::replace(&mut request, again)).await {
+                Err(error) if error.downcast_ref().is_some_and(Unreachable::was_turned_away) => continue,
+                response => response?,
+            };
             let Some(delay) = retry_after(&response) else { return Ok(response) };
             drop(response);
             sleep(delay).await;

@@ -141,3 +141,19 @@ async fn a_failing_plugin_is_run_again_only_rarely_and_what_it_printed_is_never_
     let error = connect.connect().await.map(drop).unwrap_err().to_string();
     assert!(error.ends_with(r#"plugin "sh" failed (exit status: 1): "log in again""#), "{error}");
 }
+
+/// The server closes a connection in good order after each 401, which turns away a request that is on its way.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_that_a_closing_connection_turns_away_is_sent_again() {
+    let kubeconfig = kubeconfig_as(&CLUSTER.kubeconfig(), json!({"token": "wrong"}));
+    let client = Connect::default().kubeconfig(kubeconfig.path()).connect().await.unwrap();
+    for round in 0..200 {
+        let later = async {
+            tokio::time::sleep(Duration::from_millis(round % 8)).await;
+            client.list_core_api_versions().await
+        };
+        for answer in <[_; 2]>::from(tokio::join!(client.list_core_api_versions(), later)) {
+            assert!(matches!(&answer, Err(kube::Error::Api(status)) if status.code == 401), "{answer:?}");
+        }
+    }
+}
