@@ -11,7 +11,9 @@
 //! | [`queue`] | Hand keys to workers, one at a time, with delays and retries |
 //! | [`context`] | Give a reconciler reads that subscribe, and writes that it sees at once |
 //! | [`controller`] | Run a reconcile function for each key that needs it |
-//! | [`manager`] | Run controllers together |
+//! | [`election`] | Choose the replica that acts, for the cluster or for each shard |
+//! | [`webhook`], [`admin`] | Serve admission and conversion; serve metrics, health and the inspector |
+//! | [`manager`] | Run all of these together |
 //!
 //! To write an operator, begin at [`Manager`]. The lower stages can also be used alone:
 //!
@@ -31,6 +33,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod admin;
 mod backoff;
 mod bucket;
 pub mod cache;
@@ -38,8 +41,10 @@ pub mod client;
 mod cluster;
 pub mod context;
 pub mod controller;
+pub mod election;
 pub mod events;
 pub mod informer;
+mod listener;
 pub mod manager;
 pub mod queue;
 mod reflector;
@@ -47,7 +52,10 @@ mod report;
 mod resource;
 mod scope;
 pub mod selector;
+mod share;
 pub mod source;
+mod tenure;
+pub mod webhook;
 
 pub use backoff::Backoff;
 pub use bucket::TokenBucket;

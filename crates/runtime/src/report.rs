@@ -1,6 +1,8 @@
 use std::any::Any;
 use std::error::Error;
 
+pub(crate) const SECRET_WITHHELD: &str = "the details are withheld, since they may quote secret data";
+
 /// Writes an error and its causes on one line, leaving out any cause that the text already has.
 pub fn report(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
@@ -21,4 +23,13 @@ pub(crate) fn innermost<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error 
 pub(crate) fn report_panic(payload: &(dyn Any + Send)) -> String {
     let message = payload.downcast_ref::<&str>().copied().or_else(|| Some(payload.downcast_ref::<String>()?));
     format!("panicked: {}", message.unwrap_or("no message"))
+}
+
+/// Keeps text that is held for display within a bound.
+pub(crate) fn clipped(mut text: String) -> String {
+    const LONGEST: usize = 1024;
+    if text.len() > LONGEST {
+        text = format!("{}…", &text[..text.floor_char_boundary(LONGEST)]);
+    }
+    text
 }

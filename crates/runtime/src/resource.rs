@@ -44,6 +44,10 @@ impl ResourceType {
         self.api.group.is_empty() && self.api.plural == "secrets"
     }
 
+    pub(crate) fn holds_namespaces(&self) -> bool {
+        self.api.group.is_empty() && self.api.plural == "namespaces"
+    }
+
     pub(crate) fn wire_kind(&self, metadata_only: bool) -> kube_lookout_wire::Kind {
         let kind = kube_lookout_wire::Kind::new(&self.api.api_version, &self.api.kind);
         if metadata_only { kind.metadata_only() } else { kind }

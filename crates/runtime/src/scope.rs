@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use crate::ResourceType;
 use crate::selector::{FieldSelector, LabelSelector, SelectorError};
+use crate::share::Share;
 
 /// Which objects of a resource an informer holds, and how much of each. The server does the selecting.
 ///
@@ -26,6 +27,8 @@ pub struct Scope {
     pub(crate) fields: FieldSelector,
     pub(crate) metadata_only: bool,
     pub(crate) transform: Transform,
+    /// The server sends all namespaces even so, and the rest are dropped here.
+    pub(crate) share: Option<Share>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -93,13 +96,17 @@ impl Scope {
         self.labels != LabelSelector::default() || self.fields != FieldSelector::default()
     }
 
+    pub(crate) fn stores(&self, namespace: &str) -> bool {
+        self.share.as_ref().is_none_or(|share| share.has(namespace))
+    }
+
     pub(crate) fn applied_to(self, resource: &ResourceType) -> Self {
-        if resource.is_namespaced() { self } else { Self { namespaces: Namespaces::All, ..self } }
+        if resource.is_namespaced() { self } else { Self { namespaces: Namespaces::All, share: None, ..self } }
     }
 
     fn within(namespaces: Namespaces) -> Self {
         let (labels, fields, transform) = Default::default();
-        Self { namespaces, labels, fields, metadata_only: false, transform }
+        Self { namespaces, labels, fields, metadata_only: false, transform, share: None }
     }
 }
 

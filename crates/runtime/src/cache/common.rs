@@ -25,6 +25,10 @@ impl Common {
         &self.text[..self.labels_start as usize - 1]
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.text.len()
+    }
+
     pub(super) fn labels(&self) -> Labels<'_> {
         Labels(&self.text[self.labels_start as usize..self.owners_start as usize])
     }

@@ -42,6 +42,8 @@ pub(crate) struct Entry {
     pub(super) generation: i64,
     pub(super) deleting: bool,
     pub(super) was_decoded: AtomicBool,
+    /// Whether it has failed to decode into some reader's type.
+    pub(super) is_unfit: AtomicBool,
     /// Unique in the process, but for a [copy](EntryMaker::copy).
     pub(super) serial: u64,
     pub(super) packed: Packed,
@@ -72,6 +74,7 @@ impl Entry {
             generation: metadata.generation,
             deleting: metadata.deleting,
             was_decoded: AtomicBool::new(false),
+            is_unfit: AtomicBool::new(false),
             serial,
             packed,
         })
@@ -79,6 +82,10 @@ impl Entry {
 
     pub(crate) fn key(&self) -> ObjectKey {
         ObjectKey::new(self.namespace(), self.name())
+    }
+
+    pub(crate) fn resource(&self) -> &ResourceType {
+        &self.common.origin.resource
     }
 
     pub(crate) fn is_deleting(&self) -> bool {
@@ -91,6 +98,16 @@ impl Entry {
 
     pub(crate) fn controller(&self) -> Option<OwnerRef<'_>> {
         self.common.owners().find(|owner| owner.controller)
+    }
+
+    pub(crate) fn is_unfit(&self) -> bool {
+        self.is_unfit.load(Ordering::Relaxed)
+    }
+
+    /// The memory that it keeps, counting its part of what siblings share.
+    pub(crate) fn bytes(&self) -> usize {
+        let shared = self.common.bytes().div_ceil(Arc::strong_count(&self.common));
+        size_of::<Self>() + self.identity.len() + self.packed.stored_len() + shared
     }
 
     pub(crate) fn is_older_than(&self, version: &str) -> bool {
@@ -165,7 +182,9 @@ impl EntryMaker {
     pub(crate) fn copy(&mut self, entry: &Entry) -> Option<Arc<Entry>> {
         entry.packed.unpack(|object| {
             let metadata = self.origin.kind.scan(object).ok()?;
-            Some(self.build(&Received { object, metadata }, entry.serial))
+            let copy = self.build(&Received { object, metadata }, entry.serial);
+            copy.is_unfit.store(entry.is_unfit(), Ordering::Relaxed);
+            Some(copy)
         })
     }
 

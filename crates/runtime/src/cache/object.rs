@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Entry, Labels, ObjectKey, OwnerRef};
 use crate::ResourceType;
+use crate::report::SECRET_WITHHELD;
 
 /// One state of one object, which decodes to `T`. It is a single pointer, and never changes.
 pub struct Object<T> {
@@ -32,12 +33,11 @@ impl DecodeError {
     }
 
     pub(super) fn new<V>(entry: &Entry, cause: String) -> Self {
-        Self {
-            resource: entry.common.origin.resource.clone(),
-            key: entry.key(),
-            type_name: std::any::type_name::<V>(),
-            cause,
-        }
+        entry.is_unfit.store(true, Ordering::Relaxed);
+        let resource = entry.resource().clone();
+        // A deserializer quotes the value that it cannot use.
+        let cause = if resource.holds_secrets() { SECRET_WITHHELD.into() } else { cause };
+        Self { resource, key: entry.key(), type_name: std::any::type_name::<V>(), cause }
     }
 }
 
@@ -98,7 +98,7 @@ impl<T> Object<T> {
 
     /// The resource that it belongs to.
     pub fn resource(&self) -> &ResourceType {
-        &self.entry.common.origin.resource
+        self.entry.resource()
     }
 
     /// The encoding in which the server sent it.

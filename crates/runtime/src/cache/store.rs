@@ -81,6 +81,14 @@ impl Store {
         self.listed_at_once.or_else(|| self.listed.get(namespace).copied())
     }
 
+    /// Whether what it holds of one namespace, or of all, comes from lists that began no earlier than this.
+    pub(crate) fn is_listed_since(&self, namespace: Option<&str>, time: Instant) -> bool {
+        match namespace.and_then(|namespace| self.progress(namespace)).or(self.listed_at_once) {
+            Some(progress) => progress.list_began >= time,
+            None => self.listed.values().all(|progress| progress.list_began >= time),
+        }
+    }
+
     pub(crate) fn set_progress(&mut self, namespace: Option<&str>, progress: Progress) {
         match namespace {
             Some(namespace) => _ = self.listed.insert(namespace.into(), progress),
@@ -168,6 +176,12 @@ impl Store {
     pub(crate) fn forget(&mut self, namespace: &str, changes: &mut Vec<Change>) {
         self.replace(Some(namespace), Vec::new(), changes);
         self.listed.remove(namespace);
+    }
+
+    pub(crate) fn retain_namespaces(&mut self, keeps: impl Fn(&str) -> bool, changes: &mut Vec<Change>) {
+        let leaving = self.names.iter().filter(|(namespace, _)| !keeps(namespace));
+        let gone: Vec<Slot> = leaving.flat_map(|(_, slots)| slots).copied().collect();
+        changes.extend(gone.into_iter().map(|slot| self.remove_unseen(slot)));
     }
 
     /// Puts copies in place of their originals, unless those have changed meanwhile.

@@ -9,6 +9,7 @@ use kube::Client;
 use super::kubeconfig;
 use super::sender::Sender;
 use super::session::Sessions;
+use super::traffic::Host;
 use crate::TokenBucket;
 
 const AGENT: &str = concat!("lookout/", env!("CARGO_PKG_VERSION"));
@@ -52,7 +53,7 @@ impl Connect {
         Self { program: Some(program.into()), ..self }
     }
 
-    /// Sends at most `per_second` requests a second, after a first `burst`. Watches are not counted.
+    /// Sends at most `per_second` requests a second, after a first `burst`. Watches and leader election are not counted.
     ///
     /// By default there is no limit, since the server shares itself out by priority and fairness.
     pub fn rate_limit(self, per_second: f64, burst: NonZeroU32) -> Self {
@@ -68,23 +69,31 @@ impl Connect {
         let mut config = kubeconfig::find(self.kubeconfig, self.context).await?;
         config.headers.push((USER_AGENT, agent));
 
-        let (url, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
-        if !matches!(url.scheme_str(), Some("http" | "https")) {
+        let (url, namespace) = (without_login(&config.cluster_url), config.default_namespace.clone());
+        if !matches!(config.cluster_url.scheme_str(), Some("http" | "https")) {
             return Err(ConnectError(format!("the server address {url} must begin with https:// or http://")));
         }
-        // Without the proxy's login.
-        let proxy = config.proxy_url.as_ref().and_then(|proxy| proxy.authority()?.as_str().rsplit('@').next());
+        let proxy = config.proxy_url.as_ref().map(host_and_port);
         let route = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
+        let traffic = Host::new(host_and_port(&config.cluster_url));
         let sessions = Sessions::open(config).await;
         let sessions = sessions.map_err(|cause| ConnectError(format!("cannot set up a client for {url}: {cause}")))?;
-        let sender =
-            Arc::new(Sender { server: format!("{}{route}", url.to_string().trim_end_matches('/')), sessions, limiter });
+        let sender = Arc::new(Sender { server: format!("{url}{route}"), traffic, sessions, limiter });
         let send = move |request| {
             let sender = sender.clone();
             async move { sender.send(request).await }
         };
         Ok(Client::new(tower::service_fn(send), namespace))
     }
+}
+
+fn host_and_port(url: &http::Uri) -> &str {
+    url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
+}
+
+fn without_login(url: &http::Uri) -> String {
+    let scheme = url.scheme_str().map(|scheme| format!("{scheme}://")).unwrap_or_default();
+    format!("{scheme}{}{}", host_and_port(url), url.path().trim_end_matches('/'))
 }
 
 fn limiter((per_second, burst): (f64, NonZeroU32)) -> Result<TokenBucket, ConnectError> {

@@ -12,9 +12,11 @@ mod pool;
 mod sender;
 mod session;
 mod socket;
+pub(crate) mod traffic;
 pub(crate) mod transport;
 
 pub(crate) use batched::Lists;
 pub use connect::{Connect, ConnectError};
 pub use discovery::{Discovery, ServedResource, UnknownResource};
 pub(crate) use http_source::{is_path_segment, path};
+pub(crate) use pool::Vital;

@@ -29,6 +29,14 @@ pub(super) type ResponseBody = BoxBody<Bytes, hyper::Error>;
 #[derive(Clone, Copy)]
 pub(super) struct Pinged;
 
+/// Marks a request that nothing may hold up, as for a Lease. It skips the rate limit, is sent once, and shares no
+/// connection with ordinary requests.
+#[derive(Clone, Copy)]
+pub(crate) struct Vital {
+    /// The last one got no answer, so its connection may be frozen.
+    pub(crate) needs_new_connection: bool,
+}
+
 /// One HTTP/2 connection, or as many HTTP/1.1 connections as it takes. Each request in flight holds a reference.
 type Lane = Arc<Client<Dialer, Body>>;
 
@@ -36,17 +44,22 @@ type Lane = Arc<Client<Dialer, Body>>;
 pub(super) struct Pool {
     dialer: Dialer,
     lanes: Arc<Mutex<Vec<Lane>>>,
+    vital_lane: Arc<Mutex<Option<Lane>>>,
 }
 
 impl Pool {
     pub(super) fn new(dialer: Dialer) -> Self {
-        Self { dialer, lanes: Arc::default() }
+        Self { dialer, lanes: Arc::default(), vital_lane: Arc::default() }
     }
 
     pub(super) async fn send(self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         // `exec` and `port-forward` take a whole HTTP/1.1 connection over.
         let is_upgrade = request.headers().contains_key(http::header::UPGRADE);
-        let lane = if is_upgrade { new_lane(self.dialer.clone().without_http2()) } else { self.free_lane() };
+        let lane = match request.extensions().get() {
+            Some(&vital) => self.vital_lane(vital),
+            None if is_upgrade => new_lane(self.dialer.clone().without_http2()),
+            None => self.free_lane(),
+        };
         let mut response = lane.request(request).await?;
         response.extensions_mut().insert(self.dialer.lists);
         if response.version() == Version::HTTP_2 {
@@ -57,6 +70,12 @@ impl Pool {
             error
         };
         Ok(response.map(|body| body.map_err(hold_lane).boxed()))
+    }
+
+    fn vital_lane(&self, Vital { needs_new_connection }: Vital) -> Lane {
+        let mut lane = self.vital_lane.lock();
+        lane.take_if(|_| needs_new_connection);
+        lane.get_or_insert_with(|| new_lane(self.dialer.clone())).clone()
     }
 
     fn free_lane(&self) -> Lane {

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::BoxError;
 
-use super::pool::ResponseBody;
+use super::pool::{ResponseBody, Vital};
 use super::session::Sessions;
+use super::traffic::Host;
 use super::transport::describe;
 use crate::TokenBucket;
 use crate::report::innermost;
@@ -24,6 +25,7 @@ pub(super) struct SendOnce;
 
 pub(super) struct Sender {
     pub(super) server: String,
+    pub(super) traffic: Host,
     pub(super) sessions: Sessions,
     pub(super) limiter: Option<Mutex<TokenBucket>>,
 }
@@ -48,10 +50,14 @@ impl Sender {
         for _ in 0..MOST_RETRIES {
             let Some(again) = repeatable_copy(&request) else { break };
             let response = match self.send_once(std::mem::replace(&mut request, again)).await {
-                Err(error) if error.downcast_ref().is_some_and(Unreachable::was_turned_away) => continue,
+                Err(error) if error.downcast_ref().is_some_and(Unreachable::was_turned_away) => {
+                    self.traffic.retried(request.method(), None);
+                    continue;
+                }
                 response => response?,
             };
             let Some(delay) = retry_after(&response) else { return Ok(response) };
+            self.traffic.retried(request.method(), Some(response.status()));
             drop(response);
             sleep(delay).await;
         }
@@ -60,11 +66,13 @@ impl Sender {
 
     async fn send_once(&self, request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
         let is_watch = request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        if let Some(limiter) = self.limiter.as_ref().filter(|_| !is_watch) {
+        if let Some(limiter) = self.limiter.as_ref().filter(|_| !is_watch && !is_vital(&request)) {
             let wait = limiter.lock().take(Instant::now());
+            self.traffic.waited(request.method(), wait);
             sleep(wait).await;
         }
-        self.sessions.send(request).await.map_err(|cause| {
+        let exchange = self.traffic.begin(&request);
+        self.sessions.send(request).await.map(|response| exchange.end(response, is_watch)).map_err(|cause| {
             // Callers can match on kube's own errors, such as a failed credential plugin.
             if cause.is::<kube::Error>() { cause } else { Box::new(Unreachable { server: self.server.clone(), cause }) }
         })
@@ -79,7 +87,7 @@ fn repeatable_copy(request: &Request<Body>) -> Option<Request<Body>> {
         Method::PATCH => content_type.starts_with(b"application/apply-patch"),
         _ => false,
     };
-    if !is_idempotent || request.extensions().get::<SendOnce>().is_some() {
+    if !is_idempotent || is_vital(request) || request.extensions().get::<SendOnce>().is_some() {
         return None;
     }
     let mut copy = Request::new(request.body().try_clone()?);
@@ -88,6 +96,10 @@ fn repeatable_copy(request: &Request<Body>) -> Option<Request<Body>> {
     *copy.headers_mut() = request.headers().clone();
     *copy.extensions_mut() = request.extensions().clone();
     Some(copy)
+}
+
+fn is_vital(request: &Request<Body>) -> bool {
+    request.extensions().get::<Vital>().is_some()
 }
 
 fn retry_after<B>(response: &Response<B>) -> Option<Duration> {

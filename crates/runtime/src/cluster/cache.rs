@@ -63,7 +63,8 @@ impl Cache {
     pub(crate) fn start(&self, controller: &str) {
         self.started.call_once(|| {
             let (resource, metadata_only) = (self.informer.resource(), self.is_metadata_only());
-            tracing::info!(controller, %resource, metadata_only, "starting to watch");
+            let share_only = self.scope().share.is_some().then_some(true);
+            tracing::info!(controller, %resource, metadata_only, share_only, "starting to watch");
             self.informer.start();
         });
     }
@@ -85,11 +86,18 @@ impl Cache {
         !self.is_metadata_only() && self.scope().transform == Default::default()
     }
 
-    pub(crate) fn readiness(&self, namespace: Option<&str>) -> Readiness {
+    pub(crate) fn has_started(&self) -> bool {
+        self.started.is_completed()
+    }
+
+    /// With a `barrier`, only a list that began since then will do, and one is asked for.
+    pub(crate) fn readiness(&self, namespace: Option<&str>, barrier: Option<Instant>) -> Readiness {
         let state = self.informer.state();
-        let covered = self.informer.store().and_then(|store| match namespace {
-            Some(namespace) => self.informer.covered(&store, namespace).map(drop),
-            None => Ok(()),
+        let covered = self.informer.store().and_then(|store| {
+            namespace.map(|namespace| self.informer.covered(&store, namespace)).transpose()?;
+            let Some(barrier) = barrier.filter(|&time| !store.is_listed_since(namespace, time)) else { return Ok(()) };
+            self.informer.shared().raise_barrier(barrier);
+            Err(ReadError::NotSynced(self.informer.resource().clone()))
         });
         match (covered, state) {
             (_, State::Stopped) => Readiness::Stopped,
@@ -138,6 +146,9 @@ impl Cache {
     }
 
     pub(super) fn record(self: &Arc<Self>, key: &ObjectKey, outcome: Outcome<'_>) {
+        if !self.scope().stores(key.namespace()) {
+            return;
+        }
         let (entry, uid, version, is_gone) = match outcome {
             Outcome::Exists(object) => {
                 (self.entry(object), text(object, "uid"), text(object, "resourceVersion"), false)
@@ -154,6 +165,12 @@ impl Cache {
             self.readers.lock().tell_of_change(old.as_deref(), new.as_deref(), false);
         }
         self.guarded.call_once(|| drop(tokio::spawn(relist_for_overdue(Arc::downgrade(self)))));
+    }
+
+    /// Drops what belongs to shards that have left its share.
+    pub(super) fn shed(&self) {
+        self.informer.shed();
+        self.overlay.lock().retain_namespaces(|namespace| self.scope().stores(namespace));
     }
 
     /// The object as the informer would hold it, if it would.
@@ -197,9 +214,12 @@ impl Observer for Cache {
         let unannounced = self.retire(Overlay::keys);
         let readers = self.readers.lock();
         unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref(), false));
-        readers.tell(&Interest::HEALTH, Waking::CacheState);
+        readers.tell(&Interest::HEALTH, &Waking::CacheState);
         if self.was_refused.swap(is_refused(state), Ordering::Relaxed) != is_refused(state) {
-            readers.tell(&Interest::REFUSAL, Waking::Outside);
+            readers.tell(
+                &Interest::REFUSAL,
+                &Waking::outside("the server began or ceased to refuse a kind that it reads"),
+            );
         }
     }
 }

@@ -85,6 +85,10 @@ impl Overlay {
         transition(self.0.remove(key)?.entry, cached(key, store).cloned())
     }
 
+    pub(super) fn retain_namespaces(&mut self, keeps: impl Fn(&str) -> bool) {
+        self.0.retain(|key, _| keeps(key.namespace()));
+    }
+
     pub(super) fn keys(&self) -> Vec<ObjectKey> {
         self.0.keys().cloned().collect()
     }

@@ -1,12 +1,14 @@
 //! Who has read what from one cache, kept so that a change finds its readers without a scan.
 
 use std::any::TypeId;
+use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use slab::Slab;
 
+use super::Address;
 use super::selection::KeyHashes;
 use crate::cache::{Entry, Postings, SelectorTable, Slot, Slots, read_isolated, stable_hash};
 use crate::{ObjectKey, Query};
@@ -16,14 +18,31 @@ pub(crate) trait Wake: Send + Sync {
     fn wake(&self, why: Waking);
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) enum Waking {
     /// An object has changed. It is an echo if the key has written either stamp.
-    Change([Stamp; 2]),
+    Change([Stamp; 2], Reason),
     /// A cache that could not answer may be able to now.
     CacheState,
     /// Anything else.
-    Outside,
+    Outside(Reason),
+}
+
+/// Why a key runs, for people.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Reason {
+    /// With what became of it, such as `was deleted`.
+    Object(Address, &'static str),
+    Other(&'static str),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Object(Address { resource, key }, fate) => write!(f, "{resource} {key} {fate}"),
+            Self::Other(text) => f.write_str(text),
+        }
+    }
 }
 
 /// Stands for one state of one object, or for its removal. It lets a key know the echo of its own write.
@@ -41,13 +60,26 @@ impl Stamp {
 }
 
 impl Waking {
-    /// A delete may first mark its object, and only then remove it.
-    pub(crate) fn change(entry: &Entry, is_removed: bool) -> Self {
+    pub(crate) const fn outside(reason: &'static str) -> Self {
+        Self::Outside(Reason::Other(reason))
+    }
+
+    /// A change that `may_hide_others`, as one found by a relist does, is never a mere echo.
+    pub(crate) fn change(entry: &Entry, existed: bool, is_removed: bool, may_hide_others: bool) -> Self {
+        let fate = match (existed, is_removed) {
+            (_, true) => "was deleted",
+            (true, _) => "changed",
+            _ => "appeared",
+        };
+        let reason = Reason::Object(Address { resource: entry.resource().clone(), key: entry.key() }, fate);
+        if may_hide_others {
+            return Self::Outside(reason);
+        }
+        // A delete may first mark its object, and only then remove it.
         let (state, removal) = (Stamp::state(entry.uid(), entry.resource_version()), Stamp::removal(entry.uid()));
-        Self::Change([
-            if is_removed { removal } else { state },
-            if is_removed || entry.is_deleting() { removal } else { state },
-        ])
+        let stamps =
+            [is_removed, is_removed || entry.is_deleting()].map(|is_gone| if is_gone { removal } else { state });
+        Self::Change(stamps, reason)
     }
 }
 
@@ -170,14 +202,14 @@ impl Readers {
         self.watchers.len()
     }
 
-    pub(super) fn tell(&self, interest: &Interest, why: Waking) {
-        self.watching(interest.topic()).for_each(|watcher| watcher.reader.wake(why));
+    pub(super) fn tell(&self, interest: &Interest, why: &Waking) {
+        self.watching(interest.topic()).for_each(|watcher| watcher.reader.wake(why.clone()));
     }
 
     /// Wakes those who have read the old state, or would have read the new one.
     pub(super) fn tell_of_change(&self, old: Option<&Entry>, new: Option<&Entry>, may_hide_others: bool) {
         let Some(latest) = new.or(old).filter(|_| !self.watchers.is_empty()) else { return };
-        let why = if may_hide_others { Waking::Outside } else { Waking::change(latest, new.is_none()) };
+        let why = Waking::change(latest, old.is_some(), new.is_none(), may_hide_others);
         let [before, after] = [old, new].map(|entry| entry.map_or_else(Vec::new, |entry| self.topics(entry)));
         let update = old.zip(new).filter(|(old, new)| old.uid() == new.uid());
         let mut verdicts = HashMap::default();
@@ -188,7 +220,7 @@ impl Readers {
                     *verdicts.entry(lens.id).or_insert_with(|| (lens.shows_change)(old, new))
                 };
                 if lens.zip(update_within).is_none_or(&mut shows_change) {
-                    reader.wake(why);
+                    reader.wake(why.clone());
                 }
             }
         }

@@ -54,6 +54,9 @@ pub(crate) trait Selection: Send + Sync {
 
     fn interests(&self) -> Vec<Interest>;
 
+    /// For people. It follows the name of the resource.
+    fn describe(&self) -> String;
+
     fn matches(&self, entry: &Entry) -> Result<bool>;
 
     /// Adds the index that it needs, unless the store has it.
@@ -82,6 +85,11 @@ impl Selection for Query {
         vec![Interest::Query(self.clone())]
     }
 
+    fn describe(&self) -> String {
+        let (place, labels) = (self.namespace.as_deref().unwrap_or("any namespace"), self.labels.to_string());
+        format!("in {place}{}{labels}", if labels.is_empty() { "" } else { " with " })
+    }
+
     fn matches(&self, entry: &Entry) -> Result<bool> {
         Ok(self.includes(entry.namespace()) && self.labels.matches(&entry.labels()))
     }
@@ -103,6 +111,10 @@ impl Selection for Children {
 
     fn interests(&self) -> Vec<Interest> {
         vec![Interest::children(&self.uid)]
+    }
+
+    fn describe(&self) -> String {
+        format!("controlled by {}", self.uid)
     }
 
     /// A namespaced owner owns nothing outside its namespace, whatever a reference says.
@@ -131,6 +143,11 @@ impl<I: Indexer> Selection for Lookup<I> {
     fn interests(&self) -> Vec<Interest> {
         let hashes: KeyHashes = |entry| Ok(keys::<I>(entry)?.iter().map(stable_hash).collect());
         [Some(stable_hash(&self.0)), None].map(|key| Interest::Filed { index: TypeId::of::<I>(), hashes, key }).into()
+    }
+
+    /// Without the key, which may come from a Secret's data.
+    fn describe(&self) -> String {
+        format!("by the index {}", std::any::type_name::<I>())
     }
 
     fn matches(&self, entry: &Entry) -> Result<bool> {

@@ -6,13 +6,15 @@ use std::time::Duration;
 use http::Method;
 use http::header::CONTENT_TYPE;
 use kube_lookout_wire::{MAX_OBJECT_BYTES, RawObject};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::redact::redact;
 use super::{Address, Cause, Error, Result};
 use crate::cache::{Entry, EntryMaker, Origin};
 use crate::client::{is_path_segment, path, transport};
 use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
 use crate::source::{Encoding, Request, SourceError, Verb};
+use crate::tenure::Tenure;
 use crate::{ResourceType, Scope};
 
 /// A stop waits for writes in flight, and must end within the 30 s that a pod is given.
@@ -32,6 +34,7 @@ pub(crate) struct Call {
     pub(crate) subresource: Option<String>,
     pub(crate) field_manager: Option<String>,
     pub(crate) force: bool,
+    pub(crate) is_dry_run: bool,
     pub(crate) content_type: &'static str,
     pub(crate) body: Value,
 }
@@ -39,7 +42,17 @@ pub(crate) struct Call {
 impl Call {
     /// `verb` is `get`, `create`, `delete`, or any word for a patch.
     pub(crate) fn new(verb: &'static str, address: Address, body: Value) -> Self {
-        Self { verb, address, subresource: None, field_manager: None, force: false, content_type: JSON, body }
+        let (subresource, field_manager, force, is_dry_run) = Default::default();
+        Self { verb, address, subresource, field_manager, force, is_dry_run, content_type: JSON, body }
+    }
+
+    /// The same request, which the server is to check and answer but not carry out.
+    pub(crate) fn into_dry_run(mut self) -> Self {
+        // The server ignores the query of a delete that has a body.
+        if self.verb == "delete" {
+            self.body["dryRun"] = json!(["All"]);
+        }
+        Self { is_dry_run: true, ..self }
     }
 
     pub(crate) fn step(&self) -> String {
@@ -57,11 +70,14 @@ impl Call {
         };
         let name = Some(key.name()).filter(|_| method != Method::POST || self.subresource.is_some());
         let rest: Vec<_> = name.into_iter().chain(self.subresource.as_deref()).collect();
-        let mut uri = path(resource, Some(key.namespace()).filter(|_| resource.is_namespaced()), &rest)?;
-        if let Some(manager) = &self.field_manager {
-            uri +=
-                &format!("?fieldManager={}{}", transport::escape(manager), if self.force { "&force=true" } else { "" });
-        }
+        let path = path(resource, Some(key.namespace()).filter(|_| resource.is_namespaced()), &rest)?;
+        let parameters = [
+            self.field_manager.as_ref().map(|manager| format!("fieldManager={}", transport::escape(manager))),
+            self.force.then(|| "force=true".into()),
+            self.is_dry_run.then(|| "dryRun=All".into()),
+        ];
+        let query = parameters.into_iter().flatten().collect::<Vec<_>>().join("&");
+        let uri = if query.is_empty() { path } else { format!("{path}?{query}") };
         Ok(transport::get(&uri, JSON).method(method).header(CONTENT_TYPE, self.content_type))
     }
 }
@@ -79,7 +95,16 @@ impl Server {
             serde_json::from_slice(&reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
         };
         let outcome = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)));
-        outcome.map_err(|cause| Error::new(call.step(), Cause::Request(cause)))
+        outcome.map_err(|cause| Error::new(call.step(), Cause::Request(redact(cause, &call.address.resource))))
+    }
+
+    /// A request that is still waiting, for the rate limit or to be sent again, is dropped when the tenure is in doubt.
+    pub(crate) async fn send_during(&self, tenure: &Tenure, call: &Call) -> Result<Value> {
+        if !tenure.is_sure() {
+            return Err(Error::refused(call.step(), tenure.doubt()));
+        }
+        let abandoned = || Err(Error::new(call.step(), Cause::Request(SourceError::Connection(tenure.doubt()))));
+        tenure.while_sure(self.send(call)).await.unwrap_or_else(abandoned)
     }
 
     pub(crate) async fn get(&self, address: &Address) -> Result<Option<Value>> {

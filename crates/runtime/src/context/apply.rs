@@ -140,6 +140,7 @@ impl Pass {
         if let Some(seen) = seen.map(Object::<K>::new)
             && self.is_applied(slot, wish, &seen, fields)
         {
+            self.note_write(|| (call.step(), "not sent: nothing has changed".into()));
             return Ok(seen.decode()?);
         }
         if let Some(version) = version {

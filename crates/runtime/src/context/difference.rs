@@ -9,11 +9,14 @@ const IDENTITIES: [&str; 2] = ["name", "type"];
 
 /// An edit that cannot be written without losing something. It holds the path of a list, last step first.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the list {} has fields that the Rust type lacks, and they would be lost; use a patch",
-    .0.iter().rev().cloned().collect::<Vec<_>>().join(".")
-)]
-pub(super) struct Lossy(Vec<String>);
+#[error("the list {} has fields that the Rust type lacks, and they would be lost; use a patch", self.list())]
+pub(crate) struct Lossy(Vec<String>);
+
+impl Lossy {
+    pub(crate) fn list(&self) -> String {
+        self.0.iter().rev().cloned().collect::<Vec<_>>().join(".")
+    }
+}
 
 pub(super) fn remove_nulls(value: &mut Value) {
     match value {
@@ -27,7 +30,7 @@ pub(super) fn remove_nulls(value: &mut Value) {
 }
 
 /// Makes in `stored` the edit that turned `old` into `new`. `old` is as much of `stored` as some Rust type could hold.
-pub(super) fn rebase(old: &Value, new: &Value, stored: &Value) -> Result<Value, Lossy> {
+pub(crate) fn rebase(old: &Value, new: &Value, stored: &Value) -> Result<Value, Lossy> {
     match (new, stored) {
         _ if old == new => Ok(stored.clone()),
         (Value::Object(edited), Value::Object(members)) => {

@@ -1,21 +1,24 @@
 //! What a reconciler reads and writes through.
 
+mod answer;
 mod apply;
 mod authorship;
 mod children;
 mod create;
 mod delete;
-mod difference;
+pub(crate) mod difference;
 mod expect;
 mod manifest;
 mod memory;
 mod operation;
 mod pass;
 mod patch;
+mod plain_client;
 mod read;
 mod send;
 mod slow_start;
 mod status;
+mod trail;
 mod update;
 
 use std::marker::PhantomData;
@@ -25,10 +28,11 @@ pub use self::apply::Applying;
 pub use self::delete::{Deleting, Propagation};
 pub use self::manifest::Manifest;
 pub(crate) use self::memory::Memory;
-pub(crate) use self::pass::{Host, Pass, Written};
+pub(crate) use self::pass::{Host, Pass, Warrant, Written};
 pub use self::patch::{Patch, Patching};
 use self::read::Reading;
 pub use self::slow_start::slow_start;
+pub(crate) use self::trail::Trail;
 pub use self::update::Updating;
 pub use crate::cluster::{Error, Indexer, Kind, Name, Target};
 use crate::events::{Event, Recorder};
@@ -77,14 +81,14 @@ impl<T, S> Context<T, S> {
     ///
     /// Its reads are no triggers, and its requests have no deadline. Its writes are not seen until the watch brings them,
     /// unless you pass them to [`saw_write`](Self::saw_write); their echoes cut a back-off short; and a create whose
-    /// reply is lost may be made twice.
+    /// reply is lost may be made twice. Its writes fail once the Lease is in doubt, and in a dry run.
     pub fn client(&self) -> kube::Client {
-        self.pass.host.cluster.server.client.clone()
+        self.pass.plain_client()
     }
 
     /// Records Events about any object, in the controller's name.
     pub fn recorder(&self) -> &Recorder {
-        &self.pass.host.recorder
+        &self.pass.recorder
     }
 }
 

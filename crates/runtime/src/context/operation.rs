@@ -32,7 +32,8 @@ impl<T, S> Context<T, S> {
     /// and wakes the key when it ends. A pass should then return, and make the same call next time.
     ///
     /// A key runs one operation at a time. `id` says what it is for, such as a generation. One that a pass asks for first
-    /// cancels another that is running; one that it asks for later waits its turn. Deleting the object cancels it too.
+    /// cancels another that is running; one that it asks for later waits its turn. Deleting the object cancels it too,
+    /// and so does giving up the Lease.
     ///
     /// A result is kept for as long as passes ask for it. An error is given once, and the next call starts again; the key's
     /// back-off keeps growing meanwhile.
@@ -96,18 +97,24 @@ impl<T, S> Context<T, S> {
         earlier: Option<Box<Operation>>,
     ) -> Box<Operation> {
         let (ending, waker) = (Arc::new(Mutex::new(None)), self.pass.memory.waker.clone());
-        let shared = ending.clone();
+        let (shared, tenure) = (ending.clone(), self.pass.tenure.clone());
         let run = async move {
             if let Some(earlier) = earlier {
                 earlier.cancel().await;
             }
-            let outcome = AssertUnwindSafe(work).catch_unwind().await;
+            // A shard would otherwise wait for it, however long it is.
+            let outcome = tokio::select! {
+                biased;
+                () = tenure.closed() => return,
+                outcome = tenure.while_sure(AssertUnwindSafe(work).catch_unwind()) => outcome,
+            };
+            let Some(outcome) = outcome else { return };
             *shared.lock() = Some(match outcome {
                 Ok(Ok(result)) => Ending::Done(Arc::new(result)),
                 Ok(Err(error)) => Ending::Failed(Box::new(error)),
                 Err(panic) => Ending::Panicked(panic),
             });
-            waker.wake(Waking::Outside);
+            waker.wake(Waking::outside("its operation ended"));
         };
         Box::new(Operation { id, pass, ending, task: AbortOnDropHandle::new(tokio::spawn(run.in_current_span())) })
     }

@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::TaskTracker;
 
+use super::trail::{Notes, Trail};
 use super::{Memory, Name};
 use crate::cluster::{Address, Cluster, Error, Result, Stamp};
 use crate::events::Recorder;
+use crate::tenure::Tenure;
 use crate::{Object, ResourceType};
 
 /// What all the passes of one controller share.
@@ -21,9 +23,21 @@ pub(crate) struct Host {
     pub(crate) recorder: Recorder,
 }
 
+/// What entitles a pass to act.
+pub(crate) struct Warrant {
+    pub(crate) tenure: Arc<Tenure>,
+    /// The namespace of its key, if the tenure is that of a shard.
+    pub(crate) home: Option<String>,
+}
+
 pub(crate) struct Pass {
     pub(crate) host: Arc<Host>,
     pub(crate) memory: Arc<Memory>,
+    pub(super) tenure: Arc<Tenure>,
+    pub(super) home: Option<String>,
+    pub(super) recorder: Recorder,
+    /// `None` if no one will look.
+    pub(crate) trail: Mutex<Option<Trail>>,
     /// The object being reconciled, as it was read or last written. `None` if the key is not an object's.
     pub(super) subject: Mutex<Option<Object<()>>>,
     /// The children that it has applied or created.
@@ -49,10 +63,37 @@ pub(crate) struct Written {
 }
 
 impl Pass {
-    pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>) -> Arc<Self> {
+    pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>, Warrant { tenure, home }: Warrant) -> Arc<Self> {
         memory.lock().passes += 1;
-        let (subject, kept, in_flight, written, parked, awaits_operation, is_held) = Default::default();
-        Arc::new(Self { host, memory, subject, kept, in_flight, written, parked, awaits_operation, is_held })
+        Arc::new(Self {
+            recorder: host.recorder.during(tenure.clone()),
+            host,
+            memory,
+            tenure,
+            home,
+            trail: Mutex::default(),
+            subject: Mutex::default(),
+            kept: Mutex::default(),
+            in_flight: TaskTracker::new(),
+            written: Mutex::default(),
+            parked: Notify::new(),
+            awaits_operation: AtomicBool::new(false),
+            is_held: AtomicBool::new(false),
+        })
+    }
+
+    pub(super) fn note_read(&self, note: impl FnOnce() -> (String, String)) {
+        self.add_note(|trail| &mut trail.reads, note);
+    }
+
+    pub(super) fn note_write(&self, note: impl FnOnce() -> (String, String)) {
+        self.add_note(|trail| &mut trail.writes, note);
+    }
+
+    fn add_note(&self, notes: fn(&mut Trail) -> &mut Notes, note: impl FnOnce() -> (String, String)) {
+        if let Some(trail) = &mut *self.trail.lock() {
+            notes(trail).add(note);
+        }
     }
 
     /// Waits for any writes that a cancelled pass has left in flight, so that the next one sees them.

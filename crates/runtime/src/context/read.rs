@@ -3,11 +3,12 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Context, Indexer, Kind, Name, Pass, Target};
+use super::answer::Origin;
+use super::{Context, Indexer, Kind, Name, Target};
 use crate::cache::Entry;
-use crate::cluster::{Address, Cache, Call, Error, Interest, Lens, Readiness, Result, Selection};
+use crate::cluster::{Address, Call, Error, Lens, Result, Selection};
 use crate::informer::State;
-use crate::{Object, ObjectKey, Query, ResourceType, Scope};
+use crate::{Object, ObjectKey, Query, ResourceType};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reading {
@@ -19,19 +20,9 @@ pub(super) enum Reading {
 /// The terms of one read.
 #[derive(Clone, Copy)]
 pub(super) struct Read {
-    reading: Reading,
-    lens: Option<Lens>,
-    metadata_is_enough: bool,
-}
-
-/// Where an answer must come from.
-enum Origin {
-    Cache(Arc<Cache>),
-    /// The cache has only metadata, so it can do no more than tell of a change.
-    ServerWatchedBy(Arc<Cache>),
-    Server,
-    /// The kind is not installed.
-    Nowhere,
+    pub(super) reading: Reading,
+    pub(super) lens: Option<Lens>,
+    pub(super) metadata_is_enough: bool,
 }
 
 impl<T, S> Context<T, S> {
@@ -83,6 +74,12 @@ impl<T, S> Context<T, S> {
         })
     }
 
+    /// Whether the manager's scope for a kind takes in a namespace. A controller of Namespaces is given them all, and
+    /// can ask this before it acts within one.
+    pub fn is_in_scope<K: Kind>(&self, namespace: &str) -> bool {
+        self.pass.host.cluster.namespaces(&ResourceType::of::<K>()).is_none_or(|names| names.contains(namespace))
+    }
+
     /// Reads a subresource, such as `scale`, from the server. This is no trigger.
     pub async fn subresource<K>(&self, target: impl Into<Target<K>>, name: &str) -> Result<Value> {
         let call = Call { subresource: Some(name.into()), ..Call::new("get", target.into().address, Value::Null) };
@@ -112,124 +109,6 @@ impl<T, S> Context<T, S> {
 impl Read {
     pub(super) fn whole(reading: Reading) -> Self {
         Self { reading, lens: None, metadata_is_enough: false }
-    }
-}
-
-impl Pass {
-    /// The object of a key, if it is within the scope. Its updates have a trigger of their own, with predicates.
-    pub(crate) async fn own_object<T: Kind>(&self, key: &ObjectKey) -> Result<Option<Object<()>>> {
-        let read =
-            Read { reading: Reading::Tracked, lens: Some(Lens::existence()), metadata_is_enough: T::metadata_api() };
-        let address = Address::new(ResourceType::of::<T>(), key.namespace(), key.name());
-        loop {
-            let origin = self.origin(&address.resource, Some(key.namespace()), read).await?;
-            let (Origin::Cache(cache) | Origin::ServerWatchedBy(cache)) = &origin else { return Ok(None) };
-            self.track(cache, &[Interest::object(&address.key)], read);
-            match (cache.get(&address.key), &origin) {
-                (Some(Some(_)), Origin::ServerWatchedBy(_)) => {
-                    return Ok(self.get_live(&address).await?.map(Object::new));
-                }
-                (Some(found), _) => return Ok(found.map(Object::new)),
-                (None, _) => {}
-            }
-        }
-    }
-
-    pub(super) async fn get(&self, address: &Address, read: Read) -> Result<Option<Arc<Entry>>> {
-        let interests = [Interest::object(&address.key)];
-        match self.origin(&address.resource, Some(address.key.namespace()), read).await? {
-            Origin::Cache(cache) => {
-                self.track(&cache, &interests, read);
-                if let Some(found) =
-                    cache.get(&address.key).filter(|found| found.is_some() || !cache.scope().is_selective())
-                {
-                    return Ok(found);
-                }
-            }
-            Origin::ServerWatchedBy(cache) => self.track(&cache, &interests, Read { lens: None, ..read }),
-            Origin::Server => {}
-            Origin::Nowhere => return Ok(None),
-        }
-        self.get_live(address).await
-    }
-
-    async fn get_live(&self, address: &Address) -> Result<Option<Arc<Entry>>> {
-        self.host.cluster.server.get(address).await?.map(|object| entry(address, &object)).transpose()
-    }
-
-    async fn select(&self, resource: &ResourceType, selection: &dyn Selection, read: Read) -> Result<Vec<Arc<Entry>>> {
-        let query = selection.query().applied_to(resource);
-        let mut scope = Scope::all_namespaces();
-        match self.origin(resource, query.namespace.as_deref(), read).await? {
-            Origin::Cache(cache) => {
-                self.track(&cache, &selection.interests(), read);
-                if let Some(found) = cache.select(selection) {
-                    return found;
-                }
-            }
-            Origin::ServerWatchedBy(cache) => {
-                self.track(&cache, &[Interest::Query(query.clone())], Read { lens: None, ..read });
-                scope = cache.scope().clone();
-            }
-            Origin::Server => {}
-            Origin::Nowhere => return Ok(Vec::new()),
-        }
-        let scope = Scope { labels: scope.labels.and(query.labels), metadata_only: read.metadata_is_enough, ..scope };
-        let covered = query.namespace.map(|name| [name].into()).or_else(|| self.host.cluster.namespaces(resource));
-        let namespaces = covered.map_or(vec![None], |names| names.into_iter().map(Some).collect());
-        let mut listed = Vec::new();
-        for namespace in namespaces {
-            self.host.cluster.server.list(resource, namespace, &scope, &mut listed).await?;
-        }
-        listed
-            .into_iter()
-            .filter_map(|entry| selection.matches(&entry).map(|is| is.then_some(entry)).transpose())
-            .collect()
-    }
-
-    /// Waits, if need be, until the cache can say what it is able to answer.
-    async fn origin(&self, resource: &ResourceType, namespace: Option<&str>, read: Read) -> Result<Origin> {
-        let cache = (read.reading != Reading::Live).then(|| self.host.cluster.cache(resource, read.metadata_is_enough));
-        let Some(cache) = cache.flatten() else { return Ok(Origin::Server) };
-        cache.start(&self.host.name);
-        let (mut states, mut is_listening) = (cache.informer.shared().state.subscribe(), false);
-        if cache.is_optional {
-            self.track(&cache, &[Interest::REFUSAL], read);
-        }
-        loop {
-            // A key listens before its last look, so that it cannot miss the news.
-            match cache.readiness(namespace) {
-                Readiness::Ready if cache.is_metadata_only() && !read.metadata_is_enough => {
-                    return Ok(Origin::ServerWatchedBy(cache));
-                }
-                Readiness::Ready => return Ok(Origin::Cache(cache)),
-                Readiness::Elsewhere => return Ok(Origin::Server),
-                Readiness::Missing => return Ok(Origin::Nowhere),
-                Readiness::Stopped => {
-                    return Err(Error::refused(format_args!("read {resource}"), "its informer was stopped"));
-                }
-                Readiness::Refused(failure) => {
-                    self.memory.track(&cache, &Interest::REFUSAL, None);
-                    if matches!(cache.readiness(namespace), Readiness::Refused(_)) {
-                        return Err(failure.into());
-                    }
-                }
-                Readiness::NotYet if !std::mem::replace(&mut is_listening, true) => {
-                    self.memory.track(&cache, &Interest::HEALTH, None)
-                }
-                Readiness::NotYet => {
-                    self.parked.notify_one();
-                    _ = states.changed().await;
-                }
-            }
-        }
-    }
-
-    /// Comes before the read, so that no change can fall between the two.
-    fn track(&self, cache: &Arc<Cache>, interests: &[Interest], read: Read) {
-        if read.reading == Reading::Tracked {
-            interests.iter().for_each(|interest| self.memory.track(cache, interest, read.lens));
-        }
     }
 }
 

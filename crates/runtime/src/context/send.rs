@@ -6,10 +6,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::read::entry;
-use super::{Context, Pass, Target};
+use super::{Context, Pass, Target, trail};
 use crate::Object;
 use crate::cache::Entry;
 use crate::cluster::{Address, Call, Error, Outcome, Result, Stamp, text};
+use tracing::Instrument;
 
 /// A write that may or may not have taken effect.
 pub(super) struct Doubt {
@@ -54,7 +55,7 @@ impl Pass {
             write.call.field_manager.get_or_insert_with(|| self.host.field_manager.clone());
         }
         let (this, step) = (self.clone(), write.call.step());
-        let task = self.in_flight.spawn(async move { this.carry_out(write).await });
+        let task = self.in_flight.spawn(async move { this.carry_out(write).await }.in_current_span());
         task.await.unwrap_or_else(|error| Err(Error::refused(step, error)))
     }
 
@@ -77,7 +78,7 @@ impl Pass {
     /// Reads an object from the server, and makes every read show at least that much.
     pub(super) async fn refresh(&self, address: &Address) -> Result<Option<Value>> {
         let before = self.peek(address, false);
-        let found = self.host.cluster.server.get(address).await?;
+        let found = self.get_from_server(address).await?;
         let gone = before.as_ref().map(|entry| Outcome::Gone { uid: entry.uid(), version: entry.resource_version() });
         if let Some(outcome) = found.as_ref().map(Outcome::Exists).or(gone) {
             self.host.cluster.record(address, outcome);
@@ -97,9 +98,13 @@ impl Pass {
     }
 
     async fn carry_out(&self, write: Write) -> Result<Value> {
+        if self.host.cluster.terms.is_dry_run {
+            tracing::info!("dry run: would {}", write.call.step());
+            return self.transmit(&write.call.into_dry_run()).await;
+        }
         let address = &write.call.address;
         let cached = self.peek(address, true).map(Object::new);
-        let error = match self.host.cluster.server.send(&write.call).await {
+        let error = match self.transmit(&write.call).await {
             Ok(reply) => {
                 self.note_reply(&write, &reply, cached.as_ref()).await;
                 return Ok(reply);
@@ -124,6 +129,17 @@ impl Pass {
         }
         self.written.lock().was_outdated |= error.is_outdated();
         Err(error)
+    }
+
+    async fn transmit(&self, call: &Call) -> Result<Value> {
+        let reply = self.host.cluster.server.send_during(&self.tenure, call).await;
+        let success = |reply: &Value| match text(reply, "resourceVersion") {
+            _ if call.is_dry_run => "dry run".into(),
+            "" => "done".into(),
+            version => format!("version {version}"),
+        };
+        self.note_write(|| (call.step(), trail::outcome(&reply, success)));
+        reply
     }
 
     async fn note_reply(&self, write: &Write, reply: &Value, cached: Option<&Object<()>>) {

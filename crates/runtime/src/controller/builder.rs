@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
-use tokio_util::sync::CancellationToken;
 
-use super::engine::{self, Failed, Handler, Settings};
-use super::error::RunError;
+use super::engine::{Failed, Handler};
 use super::lifecycle::{Fault, Finalizer, Hook, Lifecycle};
-use super::trigger::Wiring;
+use super::monitor::Monitor;
+use super::settings::{Placement, Settings};
+use super::start::{self, Runnable};
+use super::wiring::{self, Wiring, wire};
 use super::{Action, Cleanup, ReconcileError, Retry, Trigger};
 use crate::cluster::Kind;
 use crate::context::{Host, Pass};
 use crate::queue::{Limiter, When, hash_tenant};
+use crate::tenure::Tenures;
 use crate::{Context, Object, ObjectKey, ResourceType, report};
 
 /// Calls a function with the current state of each object of kind `T`: at the start, when it changes, when something that
@@ -24,6 +26,9 @@ use crate::{Context, Object, ObjectKey, ResourceType, report};
 /// No key is reconciled twice at once. An error, panic or time-out fails that key alone, and it is retried with back-off.
 /// News runs it at once even then, but the echo of its own write does not. A key that keeps waking only itself is named in
 /// the log, and slowed down.
+///
+/// Under [leader election](crate::election), only the leader runs it, unless it is [sharded](Self::sharded) or
+/// [on every replica](Self::on_every_replica).
 ///
 /// `S` is the reconciler's own state, `E` its error, and `K` the key.
 #[must_use = "a controller does nothing until it is added to a manager"]
@@ -35,7 +40,6 @@ pub struct Controller<T, S, E, K = ObjectKey> {
     on_error: ErrorHook<E>,
 }
 
-pub(crate) type Runnable = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, Result<(), RunError>> + Send>;
 type ErrorHook<E> = Arc<dyn Fn(&E, u32) -> Retry + Send + Sync>;
 type Attempt<K, E> = Box<dyn Fn(K, Arc<Pass>) -> BoxFuture<'static, Result<Action, Fault<E>>> + Send + Sync>;
 type Assemble<T, S, E, K> = Box<dyn FnOnce(Lifecycle<T, S, E>, When) -> (Attempt<K, E>, Option<Wiring<K>>) + Send>;
@@ -61,14 +65,14 @@ impl<T: Kind, S: Send + Sync + 'static, E: ReconcileError> Controller<T, S, E> {
         F: Future<Output = Result<Action, E>> + Send + 'static,
     {
         let assemble: Assemble<T, S, E, ObjectKey> = Box::new(|mut lifecycle, when| {
-            let itself = Trigger::mapped(|object: &Object<T>| [object.key()]).timing(when);
+            let itself = Trigger::mapped(|object: &Object<T>| [object.key()]).within_namespace().timing(when);
             let itself = lifecycle.predicate.get_mut().take().into_iter().fold(itself, Trigger::only_if);
             let (parts, state) = (Arc::new((lifecycle, hook(reconcile))), Arc::new(state));
             let attempt = move |key: ObjectKey, pass| {
                 let (parts, state) = (parts.clone(), state.clone());
                 async move { parts.0.run(&parts.1, &key, pass, state).await }.boxed()
             };
-            (Box::new(attempt), Some(itself.into_wiring()))
+            (Box::new(attempt), Some(wire(itself)))
         });
         Self::assembled_by(assemble, Settings::new(name, Some(ResourceType::of::<T>())))
     }
@@ -111,6 +115,18 @@ impl<T: Kind, S: Send + Sync + 'static, E: ReconcileError> Controller<T, S, E> {
         self.lifecycle.reconciles_deleting = true;
         self
     }
+
+    /// If the manager has [shards](crate::election::Election::shards), runs each object on the replica that holds its
+    /// namespace. A Namespace goes by its name, and any other cluster-scoped kind is refused when the manager runs.
+    ///
+    /// Reads within an object's own namespace come from caches of this replica's share. Any other read starts a cache
+    /// of the whole kind, so sharding changes no answer and loses no trigger.
+    pub fn sharded(mut self) -> Self {
+        self.settings.placement = Placement::Sharded;
+        self.settings.home =
+            Some(Box::new(|key| if key.namespace().is_empty() { key.name() } else { key.namespace() }));
+        self
+    }
 }
 
 impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static, S: Send + Sync + 'static, E: ReconcileError>
@@ -134,12 +150,32 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static, S: Send + Sync + 'sta
         });
         Self::assembled_by(Box::new(|_, _| (attempt, None)), Settings::new(name, None))
     }
+
+    /// Like [`sharded`](Self::sharded), given the namespace of each key.
+    pub fn sharded_by(mut self, namespace: impl Fn(&K) -> &str + Send + Sync + 'static) -> Self {
+        self.settings.placement = Placement::Sharded;
+        self.settings.home = Some(Box::new(namespace));
+        self
+    }
 }
 
 impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Controller<T, S, E, K> {
     /// Adds a reason to run. The controller waits for any kind that it watches to sync, unless that is optional.
     pub fn trigger<O: 'static>(mut self, trigger: Trigger<K, O>) -> Self {
-        self.settings.triggers.push(trigger.into_wiring());
+        self.settings.triggers.push(wire(trigger));
+        self
+    }
+
+    /// Names a kind that passes will read. Its cache then starts with the manager and not at the first read, so a standby
+    /// keeps it warm, and a missing right shows at the start.
+    pub fn reads<O: Kind>(mut self) -> Self {
+        self.settings.triggers.push(wiring::warm(ResourceType::of::<O>(), O::metadata_api()));
+        self
+    }
+
+    /// Runs whether or not this replica leads, as for something that each serves by itself. No Lease guards its writes.
+    pub fn on_every_replica(mut self) -> Self {
+        self.settings.placement = Placement::EveryReplica;
         self
     }
 
@@ -184,9 +220,10 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
         self
     }
 
-    /// How long the kinds that it watches may take to sync before the manager fails. The default is 2 minutes.
+    /// How long the kinds that it watches may take to sync before the manager fails. The default is 2 minutes, or 15
+    /// seconds if the server forbids one.
     pub fn sync_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.sync_timeout = timeout;
+        self.settings.sync_timeout = Some(timeout);
         self
     }
 
@@ -201,20 +238,26 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
     }
 
     /// `host` is given its name and its field manager.
-    pub(crate) fn into_runnable(self, host: impl FnOnce(&str, &str) -> Arc<Host>) -> Runnable {
+    pub(crate) fn into_runnable(
+        self,
+        host: impl FnOnce(&str, &str) -> Arc<Host>,
+        tenures: impl FnOnce(Placement) -> Tenures,
+    ) -> (Arc<Monitor>, Runnable) {
         let Self { mut settings, lifecycle, assemble, on_error } = self;
         let (attempt, itself) = assemble(lifecycle, settings.when);
         settings.triggers.splice(..0, itself);
         let handler: Handler<K> = Box::new(move |key, pass, failures| {
             let on_error = on_error.clone();
             let explain = move |fault| match fault {
-                Fault::User(error) => Failed { retry: on_error(&error, failures), cause: report(&*error.into()) },
+                Fault::User(error) => {
+                    Failed { retry: on_error(&error, failures), ..Failed::because(&report(&*error.into())) }
+                }
                 Fault::Runtime(error) => Failed::because(&error),
             };
             attempt(key, pass).map_err(explain).boxed()
         });
-        let host = host(&settings.name, &settings.field_manager);
-        Box::new(|stop| engine::run(host, settings, handler, stop).boxed())
+        let (host, tenures) = (host(&settings.name, &settings.field_manager), tenures(settings.placement));
+        start::prepare(host, settings, handler, &tenures)
     }
 }
 

@@ -2,72 +2,63 @@
 
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
-use std::num::NonZeroUsize;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::action::Next;
-use super::error::RunError;
+use super::gate::Gate;
+use super::monitor::{Activity, Monitor, Outcome, Report};
 use super::pacing::{Ending, Pacing, Verdict};
-use super::trigger::{Signal, Wired, Wiring};
+use super::settings::{Placement, Settings};
+use super::wiring::Signal;
 use super::{Action, Retry};
 use crate::cluster::{Wake, Waking};
 use crate::context::{Host, Memory, Pass};
-use crate::queue::{Job, Limiter, TenantHasher, When, WorkQueue};
-use crate::report::report_panic;
-use crate::{Backoff, ResourceType};
+use crate::queue::{Job, Priority, When, WorkQueue};
+use crate::report::{clipped, report_panic};
+use crate::tenure::Tenure;
 
 /// A write that finds its object changed or gone means only that the cache was behind, until it has happened this many times in a row.
 const QUIET_CONFLICTS: u32 = 8;
+
+pub(super) trait Key: Hash + Eq + Clone + Debug + Send + Sync + 'static {}
+
+impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Key for K {}
 
 /// It is also told how many failures in a row there will have been if this pass fails.
 pub(super) type Handler<K> = Box<dyn Fn(K, Arc<Pass>, u32) -> BoxFuture<'static, Result<Action, Failed>> + Send + Sync>;
 
 pub(super) struct Failed {
+    pub(super) outcome: Outcome,
     pub(super) cause: String,
     pub(super) retry: Retry,
 }
 
-pub(super) struct Settings<K> {
-    pub(super) name: String,
-    pub(super) field_manager: String,
-    /// `None` if its keys are not objects.
-    resource: Option<ResourceType>,
-    pub(super) triggers: Vec<Wiring<K>>,
-    pub(super) when: When,
-    pub(super) limiter: Box<dyn Limiter>,
-    pub(super) retry_limit: u32,
-    pub(super) tenant: Option<TenantHasher<K>>,
-    pub(super) workers: NonZeroUsize,
-    pub(super) timeout: Duration,
-    pub(super) sync_timeout: Duration,
-}
-
-struct Engine<K> {
+pub(super) struct Engine<K> {
+    pub(super) queue: WorkQueue<K>,
+    pub(super) gate: Gate<K>,
+    pub(super) monitor: Arc<Monitor>,
     host: Arc<Host>,
     handler: Handler<K>,
-    queue: WorkQueue<K>,
-    /// Every key that has had a pass, and has not been forgotten.
+    /// Every key that has been woken, and has not been forgotten.
     known: Mutex<HashMap<K, Known<K>>>,
     when: When,
     retry_limit: u32,
-    timeout: Duration,
 }
 
 struct Known<K> {
     alarm: Arc<Alarm<K>>,
     memory: Arc<Memory>,
+    /// Another replica may have acted between two tenures, so nothing is remembered across them.
+    tenure: Arc<Tenure>,
 }
 
 /// Wakes one key.
@@ -78,62 +69,30 @@ struct Alarm<K> {
     pacing: Mutex<Pacing>,
 }
 
-pub(super) async fn run<K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
-    host: Arc<Host>,
-    settings: Settings<K>,
-    handler: Handler<K>,
-    stop: CancellationToken,
-) -> Result<(), RunError> {
-    let Settings { resource, triggers, when, limiter, retry_limit, tenant, workers, timeout, sync_timeout, .. } =
-        settings;
-    let wired: Vec<Wired<K>> =
-        triggers.into_iter().map(|wire| wire(&host, resource.as_ref())).collect::<Result<_, _>>()?;
-    let caches: Vec<_> = wired.iter().filter_map(|wired| wired.cache.clone()).collect();
-    // Even a refusal is waited out: RBAC and CRDs are often installed together with their controller.
-    let synced = try_join_all(
-        caches.iter().map(|cache| cache.informer.wait_until_synced_or(sync_timeout, |_| false)).collect::<Vec<_>>(),
-    );
-    let Some(synced) = stop.run_until_cancelled(synced).await else { return Ok(()) };
-    synced.map_err(|cause| RunError::unsynced(&host.name, cause))?;
-    tracing::info!(controller = host.name, "started");
-
-    let queue = WorkQueue::build(limiter, tenant);
-    let engine = Arc::new(Engine { host, handler, queue, known: Mutex::default(), when, retry_limit, timeout });
-    let (mut following, mut working) = (JoinSet::new(), JoinSet::new());
-    // The workers begin only after this, so that a key which several triggers name at the start runs once.
-    for Wired { mut signals, .. } in wired {
-        engine.follow(&mut signals, true).await;
-        let engine = engine.clone();
-        following.spawn(async move { engine.follow(&mut signals, false).await });
+impl<K: Key> Engine<K> {
+    pub(super) fn new(host: Arc<Host>, settings: Settings<K>, handler: Handler<K>) -> Arc<Self> {
+        let Settings { name, placement, home, when, limiter, retry_limit, tenant, workers, timeout, .. } = settings;
+        let share = host.cluster.terms.share.clone().filter(|_| placement == Placement::Sharded);
+        let (queue, gate) = (WorkQueue::metered(limiter, tenant), Gate::new(share.zip(home)));
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let this = this.clone();
+            let activity = move || {
+                let this = this.upgrade()?;
+                let keys = this.known.lock().len();
+                Some(Activity { queue: this.queue.reading()?, keys, is_acting: this.gate.is_open() })
+            };
+            let monitor = Arc::new(Monitor::new(name, placement, workers.get(), timeout, Box::new(activity)));
+            Self { queue, gate, monitor, host, handler, known: Mutex::default(), when, retry_limit }
+        })
     }
-    for _ in 0..workers.get() {
-        working.spawn(engine.clone().work());
-    }
-    let outcome = tokio::select! {
-        biased;
-        () = stop.cancelled() => Ok(()),
-        Some(ended) = following.join_next() => {
-            let cause = ended.map_or_else(|panic| format!("a trigger failed: {panic}"), |()| "an informer was stopped".into());
-            Err(RunError::ended(&engine.host.name, cause.into()))
-        }
-    };
-    stop.cancel();
-    engine.queue.shut_down();
-    working.join_all().await;
-    outcome
-}
 
-impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
     /// Returns if an informer has stopped, but not if a stream from outside has ended.
-    async fn follow(&self, signals: &mut BoxStream<'static, Signal<K>>, is_priming: bool) {
+    pub(super) async fn follow(&self, signals: &mut BoxStream<'static, Signal<K>>, is_priming: bool) {
         while let Some(signal) = signals.next().await {
             match signal {
-                Signal::Wake(key, why, when) => match self.known.lock().get(&key) {
-                    Some(known) => known.alarm.ring(why, when),
-                    None => self.queue.schedule(key, when),
-                },
-                Signal::WakeAll(when) => {
-                    self.known.lock().values().for_each(|known| known.alarm.ring(Waking::Outside, when))
+                Signal::Wake(key, why, when) => self.wake(&key, why, when),
+                Signal::WakeAll(why, when) => {
+                    self.known.lock().values().for_each(|known| known.alarm.ring(why.clone(), when))
                 }
                 Signal::Primed if !is_priming => {}
                 Signal::Primed | Signal::Stopped => return,
@@ -145,35 +104,87 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
         }
     }
 
-    async fn work(self: Arc<Self>) {
-        while let Some(job) = self.queue.next().await {
-            let span = tracing::info_span!("reconcile", controller = self.host.name, key = ?job.key());
-            self.serve(job).instrument(span).await;
+    /// Runs those of some keys that are in shards which have just been gained.
+    pub(super) fn take_on(&self, keys: &[K], shards: &[usize]) {
+        for key in keys.iter().filter(|key| shards.contains(&self.gate.place(key))) {
+            self.wake(key, Waking::outside("its shard came to this replica"), When::NOW.priority(Priority::Low));
         }
     }
 
-    async fn serve(&self, job: Job<'_, K>) {
-        let (alarm, memory) = self.meet(job.key());
-        alarm.pacing.lock().begin(job.priority());
-        let (pass, failures) = (Pass::begin(self.host.clone(), memory), job.failures().saturating_add(1));
-        let outcome = tokio::select! {
+    pub(super) fn forget_ended(&self) {
+        let ended: Vec<_> = self.known.lock().extract_if(|_, known| !known.tenure.is_sure()).collect();
+        self.monitor.forget(ended.iter().map(|(key, _)| label(key)));
+    }
+
+    pub(super) async fn work(self: Arc<Self>) {
+        while let Some(job) = self.queue.next().await {
+            let entry = self.gate.tenure(job.key()).map(|tenure| (tenure.occupy(), tenure));
+            match entry.filter(|(_, tenure)| tenure.is_open()) {
+                Some((_occupied, tenure)) => self.serve(job, tenure).await,
+                None => job.done(),
+            }
+        }
+    }
+
+    fn wake(&self, key: &K, why: Waking, when: When) {
+        if let Some(tenure) = self.gate.tenure(key) {
+            self.meet(key, &tenure).0.ring(why, when);
+        }
+    }
+
+    async fn serve(&self, job: Job<'_, K>, tenure: Arc<Tenure>) {
+        let (alarm, memory) = self.meet(job.key(), &tenure);
+        let (key, woken_by) = (label(job.key()), alarm.pacing.lock().begin(job.priority()));
+        let span = tracing::info_span!("reconcile", controller = self.host.name, key, trigger = woken_by[0]);
+        let pass = Pass::begin(self.host.clone(), memory, self.gate.warrant(job.key(), tenure.clone()));
+        *pass.trail.lock() = self.monitor.is_inspected().then(Default::default);
+        let (mut underway, failures) =
+            (self.monitor.begin(key, woken_by, job.waited()), job.failures().saturating_add(1));
+
+        let attempt = tenure.while_sure(self.attempt(job.key(), &pass, failures)).instrument(span.clone());
+        let result = tokio::select! {
             biased;
-            outcome = self.attempt(job.key(), &pass, failures) => Some(outcome),
-            () = pass.parked.notified() => None,
+            result = attempt => result.ok_or(Outcome::Cancelled),
+            () = pass.parked.notified() => Err(Outcome::Parked),
         };
-        let written = pass.end(matches!(outcome, Some(Ok(_)))).await;
-        let ending = outcome
-            .as_ref()
-            .map_or(Ending::Parked, |outcome| if outcome.is_ok() { Ending::Succeeded } else { Ending::Failed });
-        let Verdict { wishes, hot_loop } = alarm.pacing.lock().end(ending, &written, Instant::now());
-        if let Some((then, object)) = hot_loop.zip(written.last) {
-            tracing::warn!("a hot loop: each pass changes {object}, and {then}; slowing it down");
+        underway.has_returned();
+        let written = pass.end(matches!(result, Ok(Ok(_)))).await;
+
+        let _in_span = span.enter();
+        let ending = match &result {
+            Ok(Ok(_)) => Ending::Succeeded,
+            Ok(Err(_)) => Ending::Failed,
+            Err(_) => Ending::Parked,
+        };
+        let mut pacing = alarm.pacing.lock();
+        let Verdict { wishes, hot_loop: is_newly_hot } = pacing.end(ending, &written, Instant::now());
+        let changed = written.last.as_ref().map_or("an object".into(), ToString::to_string);
+        let hot_loop = pacing.hot_loop().map(|then| format!("each pass changes {changed}, and {then}"));
+        drop(pacing);
+        if let Some(hot_loop) = hot_loop.as_ref().filter(|_| is_newly_hot.is_some() && written.last.is_some()) {
+            tracing::warn!("a hot loop: {hot_loop}; slowing it down");
         }
         wishes.into_iter().for_each(|when| self.queue.schedule(job.key().clone(), when));
-        match outcome {
-            None => job.suspend(),
-            Some(Ok(action)) => self.succeed(job, action, &pass),
-            Some(Err(failed)) => self.fail(job, failed, written.was_outdated),
+
+        let trail = pass.trail.lock().take().unwrap_or_default();
+        let report = |outcome, failure| underway.end(Report { outcome, failure, hot_loop, trail });
+        match result {
+            Ok(Ok(action)) => {
+                report(if let Next::After(_) = action.0 { Outcome::Requeued } else { Outcome::Succeeded }, None);
+                self.succeed(job, action, &pass);
+            }
+            Ok(Err(mut failed)) => {
+                failed.retry = if failures > self.retry_limit { Retry::Never } else { failed.retry };
+                report(failed.outcome, Some((&failed, failures)));
+                fail(job, &failed, written.was_outdated);
+            }
+            Err(outcome) => {
+                report(outcome, None);
+                if outcome == Outcome::Parked { job.suspend() } else { job.done() }
+            }
+        }
+        if !tenure.is_sure() {
+            self.monitor.forget([label(&alarm.key)]);
         }
     }
 
@@ -182,10 +193,14 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
             pass.settle_doubts().await.map_err(|error| Failed::because(&error))?;
             (self.handler)(key.clone(), pass.clone(), failures).await
         };
-        match tokio::time::timeout(self.timeout, AssertUnwindSafe(work).catch_unwind()).await {
+        let timeout = self.monitor.timeout;
+        match tokio::time::timeout(timeout, AssertUnwindSafe(work).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
-            Ok(Err(panic)) => Err(Failed::because(&report_panic(&*panic))),
-            Err(_) => Err(Failed::because(&format_args!("timed out after {:?}", self.timeout))),
+            Ok(Err(panic)) => Err(Failed { outcome: Outcome::Panicked, ..Failed::because(&report_panic(&*panic)) }),
+            Err(_) => Err(Failed {
+                outcome: Outcome::TimedOut,
+                ..Failed::because(&format_args!("timed out after {timeout:?}"))
+            }),
         }
     }
 
@@ -194,7 +209,10 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
             Next::Change => {}
             Next::After(delay) => self.queue.schedule(job.key().clone(), When::after(delay).priority(job.priority())),
             Next::Forget => {
-                let _forgotten = self.known.lock().remove(job.key());
+                let forgotten = self.known.lock().remove(job.key());
+                for reason in forgotten.iter().flat_map(|known| known.alarm.pacing.lock().take_reasons()) {
+                    self.wake(job.key(), Waking::Outside(reason), self.when.priority(Priority::Low));
+                }
                 return job.done();
             }
         }
@@ -202,33 +220,39 @@ impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Engine<K> {
         if pass.is_waiting() { job.suspend() } else { job.done() }
     }
 
-    fn fail(&self, job: Job<'_, K>, Failed { cause, retry }: Failed, was_outdated: bool) {
-        let failures = job.failures().saturating_add(1);
-        if retry == Retry::Never || failures > self.retry_limit {
-            tracing::error!(failures, "{cause}; waiting for a change");
-            return job.done();
-        }
-        if was_outdated && failures <= QUIET_CONFLICTS {
-            tracing::debug!(failures, "{cause}; retrying");
-        } else {
-            tracing::warn!(failures, "{cause}; retrying");
-        }
-        if let Retry::After(delay) = retry { job.retry_after(delay) } else { job.retry() }
-    }
-
-    fn meet(&self, key: &K) -> (Arc<Alarm<K>>, Arc<Memory>) {
+    fn meet(&self, key: &K, tenure: &Arc<Tenure>) -> (Arc<Alarm<K>>, Arc<Memory>) {
         let mut known = self.known.lock();
-        let Known { alarm, memory } = known.entry(key.clone()).or_insert_with(|| {
-            let alarm = Arc::new(Alarm {
-                key: key.clone(),
-                queue: self.queue.clone(),
-                when: self.when,
-                pacing: Mutex::default(),
-            });
-            Known { memory: Arc::new(Memory::new(alarm.clone())), alarm }
-        });
-        (alarm.clone(), memory.clone())
+        if let Some(same) = known.get(key).filter(|known| Arc::ptr_eq(&known.tenure, tenure)) {
+            return (same.alarm.clone(), same.memory.clone());
+        }
+        let (queue, pacing) = (self.queue.clone(), Mutex::default());
+        let alarm = Arc::new(Alarm { key: key.clone(), queue, when: self.when, pacing });
+        let memory = Arc::new(Memory::new(alarm.clone()));
+        let earlier =
+            known.insert(key.clone(), Known { alarm: alarm.clone(), memory: memory.clone(), tenure: tenure.clone() });
+        drop((known, earlier));
+        (alarm, memory)
     }
+}
+
+fn fail<K: Key>(job: Job<'_, K>, Failed { cause, retry, .. }: &Failed, was_outdated: bool) {
+    let failures = job.failures().saturating_add(1);
+    if *retry == Retry::Never {
+        tracing::error!(failures, "{cause}; waiting for a change");
+        return job.done();
+    }
+    if was_outdated && failures <= QUIET_CONFLICTS {
+        tracing::debug!(failures, "{cause}; retrying");
+    } else {
+        tracing::warn!(failures, "{cause}; retrying");
+    }
+    if let Retry::After(delay) = *retry { job.retry_after(delay) } else { job.retry() }
+}
+
+/// A key as people write it: text without its quotes.
+fn label(key: &impl Debug) -> String {
+    let text = format!("{key:?}");
+    clipped(text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(&text).into())
 }
 
 impl<K: Hash + Eq + Clone> Alarm<K> {
@@ -252,24 +276,6 @@ impl<K> Drop for Known<K> {
 
 impl Failed {
     pub(super) fn because(cause: &dyn Display) -> Self {
-        Self { cause: cause.to_string(), retry: Retry::Backoff }
-    }
-}
-
-impl<K> Settings<K> {
-    pub(super) fn new(name: &str, resource: Option<ResourceType>) -> Self {
-        Self {
-            name: name.into(),
-            field_manager: name.into(),
-            resource,
-            triggers: Vec::new(),
-            when: When::NOW,
-            limiter: Box::new(Backoff::default()),
-            retry_limit: u32::MAX,
-            tenant: None,
-            workers: const { NonZeroUsize::new(5).unwrap() },
-            timeout: Duration::from_secs(300),
-            sync_timeout: Duration::from_secs(120),
-        }
+        Self { outcome: Outcome::Failed, cause: cause.to_string(), retry: Retry::Backoff }
     }
 }

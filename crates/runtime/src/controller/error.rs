@@ -22,6 +22,20 @@ pub enum RunError {
         /// The kind.
         resource: ResourceType,
     },
+    /// A controller of a cluster-scoped kind is [sharded](crate::Controller::sharded).
+    #[error("the {controller} controller cannot be sharded, since {resource} have no namespace")]
+    Unshardable {
+        /// Its name.
+        controller: String,
+        /// Its kind.
+        resource: ResourceType,
+    },
+    /// Their metrics and their fields could not be told apart.
+    #[error("two controllers are named {0:?}")]
+    DuplicateName(String),
+    /// This replica has lost the lead, or may not take part.
+    #[error(transparent)]
+    Election(#[from] crate::election::ElectionError),
     /// A task failed, or a controller lost one of its triggers.
     #[error("{name} cannot go on")]
     Ended {
@@ -36,7 +50,7 @@ pub enum RunError {
 }
 
 impl RunError {
-    pub(super) fn unsynced(controller: &str, cause: SyncError) -> Self {
+    pub(crate) fn unsynced(controller: &str, cause: SyncError) -> Self {
         Self::Unsynced { controller: controller.into(), cause: Box::new(cause) }
     }
 

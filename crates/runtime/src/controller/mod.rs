@@ -4,13 +4,20 @@ mod action;
 mod builder;
 mod engine;
 pub(crate) mod error;
+mod gate;
+pub(crate) mod journal;
 mod lifecycle;
+pub(crate) mod monitor;
 mod pacing;
+mod settings;
+mod start;
 mod trigger;
+mod wiring;
 
 pub use self::action::{Action, Cleanup, Retry};
 pub use self::builder::Controller;
-pub(crate) use self::builder::Runnable;
+pub(crate) use self::settings::Placement;
+pub(crate) use self::start::{Runnable, sync};
 pub use self::trigger::Trigger;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::Backoff;
-use crate::cluster::{Stamp, Waking};
+use crate::cluster::{Reason, Stamp, Waking};
 use crate::context::Written;
 use crate::queue::{Priority, When};
 
 /// How many states are remembered, whether written or heard of during a pass. Beyond that, an echo counts as news.
 const MOST_STAMPS: usize = 1024;
+const MOST_REASONS: usize = 8;
 /// A key is in a hot loop once it has woken only itself, or has had to make the same change, this many times in a row.
 const HOT_STREAK: u32 = 16;
 const ECHO_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
@@ -19,6 +20,8 @@ const ECHO_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::fr
 const FIGHT_PACE: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// How long the other side of a fight may take to answer, beyond the pace of both.
 const FIGHT_SLACK: Duration = Duration::from_secs(1);
+const FIGHT: &str = "someone changes it back";
+const ECHO: &str = "that wakes it again";
 
 #[derive(Default)]
 pub(super) struct Pacing {
@@ -30,6 +33,8 @@ pub(super) struct Pacing {
     /// What has woken it since its last pass began.
     has_echo: bool,
     has_news: bool,
+    /// The first few of those, each with whether it was an echo.
+    reasons: Vec<(Reason, bool)>,
     echoes: u32,
     /// The signatures of the last changes that it made, and when.
     last_changes: Option<(Vec<u64>, Instant)>,
@@ -58,24 +63,50 @@ impl Pacing {
     /// When the key should run, if it should.
     pub(super) fn wake(&mut self, why: Waking, when: When) -> Option<When> {
         match (why, &mut self.held) {
-            (Waking::Change(_), Some(held)) if held.len() >= MOST_STAMPS => Some(self.news(when)),
-            (Waking::Change(_) | Waking::CacheState, Some(held)) => {
+            (Waking::Change(_, reason), Some(held)) if held.len() >= MOST_STAMPS => Some(self.news(reason, when)),
+            (why @ (Waking::Change(..) | Waking::CacheState), Some(held)) => {
                 held.push((why, when));
                 None
             }
-            (Waking::CacheState, None) => (self.ending == Ending::Parked).then_some(When::NOW.priority(self.priority)),
-            (Waking::Change(stamps), None) if stamps.iter().any(|stamp| self.own.contains(stamp)) => {
-                let pace = pace(ECHO_PACE, self.echoes).max(pace(FIGHT_PACE, self.repeats));
-                self.has_echo |= self.ending != Ending::Failed;
-                (self.ending != Ending::Failed).then(|| when.not_before(pace).priority(self.priority))
+            (Waking::CacheState, None) => (self.ending == Ending::Parked).then(|| {
+                self.explain(Reason::Other("a cache that it waited for has news"), false);
+                When::NOW.priority(self.priority)
+            }),
+            (Waking::Change(stamps, reason), None) if stamps.iter().any(|stamp| self.own.contains(stamp)) => {
+                (self.ending != Ending::Failed).then(|| {
+                    self.has_echo = true;
+                    self.explain(reason, true);
+                    let pace = pace(ECHO_PACE, self.echoes).max(pace(FIGHT_PACE, self.repeats));
+                    when.not_before(pace).priority(self.priority)
+                })
             }
-            _ => Some(self.news(when)),
+            (Waking::Change(_, reason) | Waking::Outside(reason), _) => Some(self.news(reason, when)),
         }
     }
 
-    pub(super) fn begin(&mut self, priority: Priority) {
+    /// Gives what woke the key, for people. There is always something.
+    pub(super) fn begin(&mut self, priority: Priority) -> Vec<String> {
         self.echoes = if self.has_echo && !self.has_news { self.echoes.saturating_add(1) } else { 0 };
         (self.held, self.priority, self.has_echo, self.has_news) = (Some(Vec::new()), priority, false, false);
+        let describe = |(reason, is_echo)| format!("{reason}{}", if is_echo { ", by its own write" } else { "" });
+        match std::mem::take(&mut self.reasons) {
+            reasons if !reasons.is_empty() => reasons.into_iter().map(describe).collect(),
+            _ if self.ending == Ending::Failed => vec!["a retry".into()],
+            _ => vec!["the delay that it asked for".into()],
+        }
+    }
+
+    /// For a key that is being forgotten: whatever has woken it again already.
+    pub(super) fn take_reasons(&mut self) -> impl Iterator<Item = Reason> + use<> {
+        std::mem::take(&mut self.reasons).into_iter().map(|(reason, _)| reason)
+    }
+
+    /// What happens to the object that it changes, while it is in a hot loop.
+    pub(super) fn hot_loop(&self) -> Option<&'static str> {
+        [(self.repeats, FIGHT), (self.echoes, ECHO)]
+            .into_iter()
+            .find(|(streak, _)| *streak >= HOT_STREAK)
+            .map(|(_, then)| then)
     }
 
     pub(super) fn end(&mut self, ending: Ending, Written { stamps, changes, .. }: &Written, now: Instant) -> Verdict {
@@ -89,11 +120,7 @@ impl Pacing {
         let repeats_before = self.repeats;
         self.count_repeats(changes, now);
         let is_fighting = self.repeats == HOT_STREAK && repeats_before < HOT_STREAK;
-        let hot_loop = if is_fighting {
-            Some("someone changes it back")
-        } else {
-            (self.echoes == HOT_STREAK).then_some("that wakes it again")
-        };
+        let hot_loop = if is_fighting { Some(FIGHT) } else { (self.echoes == HOT_STREAK).then_some(ECHO) };
         let held = self.held.take().unwrap_or_default();
         Verdict { wishes: held.into_iter().filter_map(|(why, when)| self.wake(why, when)).collect(), hot_loop }
     }
@@ -110,7 +137,16 @@ impl Pacing {
         }
     }
 
-    fn news(&mut self, when: When) -> When {
+    fn explain(&mut self, reason: Reason, is_echo: bool) {
+        let reason = (reason, is_echo);
+        if self.reasons.len() < MOST_REASONS && !self.reasons.contains(&reason) {
+            self.reasons.reserve_exact(1);
+            self.reasons.push(reason);
+        }
+    }
+
+    fn news(&mut self, reason: Reason, when: When) -> When {
+        self.explain(reason, false);
         self.has_news = true;
         when.not_before(pace(FIGHT_PACE, self.repeats))
     }
@@ -129,7 +165,7 @@ mod tests {
     }
 
     fn change(version: u32) -> Waking {
-        Waking::Change([stamp(version); 2])
+        Waking::Change([stamp(version); 2], Reason::Other("a change"))
     }
 
     fn wrote(versions: &[u32], changes: &[u64]) -> Written {
@@ -155,7 +191,7 @@ mod tests {
             pacing.begin(Priority::Normal);
             let verdict = pacing.end(Ending::Succeeded, &wrote(&[version], &[version.into()]), Instant::now());
             if news {
-                pacing.wake(Waking::Outside, When::NOW);
+                pacing.wake(Waking::outside("news"), When::NOW);
             }
             (verdict.hot_loop.is_some(), pacing.wake(change(version), When::NOW).unwrap())
         };

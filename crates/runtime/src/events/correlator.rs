@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::Event;
 use crate::cache::stable_hash;
+use crate::tenure::Tenure;
 use crate::{Backoff, TokenBucket};
 
 const MOST_OBJECTS: usize = 4096;
@@ -28,6 +29,7 @@ pub(super) struct Occurrence {
     pub(super) regarding: Value,
     pub(super) event: Event,
     pub(super) time: Timestamp,
+    pub(super) tenure: Arc<Tenure>,
 }
 
 /// One Event on the server.
@@ -71,6 +73,7 @@ impl Correlator {
         {
             let series = &mut series[place];
             (series.count, series.last_time, series.seen) = (series.count.saturating_add(1), occurrence.time, now);
+            series.first.tenure = occurrence.tenure;
             return Ok(None);
         }
         if !share.try_take(now) {
@@ -129,8 +132,13 @@ mod tests {
     use super::*;
 
     fn observe(correlator: &mut Correlator, event: Event, now: Instant) -> Result<Option<String>, ()> {
-        let occurrence =
-            Occurrence { controller: "test".into(), regarding: Value::Null, event, time: Timestamp::UNIX_EPOCH };
+        let occurrence = Occurrence {
+            controller: "test".into(),
+            regarding: Value::Null,
+            event,
+            time: Timestamp::UNIX_EPOCH,
+            tenure: Tenure::unlimited(),
+        };
         correlator.observe(occurrence, now).map(|new| new.map(|series| series.first.event.note))
     }
 

@@ -13,6 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::correlator::Occurrence;
 use self::publish::Message;
 use crate::cluster::{Address, Server, Target};
+use crate::tenure::Tenure;
 
 const QUEUE_LENGTH: usize = 1000;
 
@@ -35,7 +36,9 @@ pub struct Event {
 #[derive(Clone)]
 pub struct Recorder {
     controller: Arc<str>,
-    queue: mpsc::Sender<Message>,
+    /// `None` if it only logs.
+    queue: Option<mpsc::Sender<Message>>,
+    tenure: Arc<Tenure>,
     losses: Arc<Losses>,
 }
 
@@ -47,7 +50,7 @@ pub struct Dropped {
     pub overflow: u64,
     /// Their object had had its share.
     pub spam: u64,
-    /// The server refused them, or could not be reached.
+    /// The server refused them or could not be reached, or their controller had lost its Lease.
     pub failed: u64,
 }
 
@@ -88,7 +91,7 @@ impl Recorder {
     pub fn new(client: kube::Client, controller: &str) -> Self {
         let ((queue, messages), losses) = (mpsc::channel(QUEUE_LENGTH), Arc::<Losses>::default());
         tokio::spawn(publish::run(Server::new(client), messages, losses.clone()));
-        Self { controller: controller.into(), queue, losses }
+        Self { controller: controller.into(), queue: Some(queue), tenure: Tenure::unlimited(), losses }
     }
 
     /// Records an Event about an object.
@@ -104,16 +107,18 @@ impl Recorder {
             regarding: reference(&regarding),
             event,
             time: Timestamp::now(),
+            tenure: self.tenure.clone(),
         };
-        if self.queue.try_send(Message::Record(Box::new(occurrence))).is_err() {
+        if self.queue.as_ref().is_some_and(|queue| queue.try_send(Message::Record(Box::new(occurrence))).is_err()) {
             self.losses.overflow.fetch_add(1, Ordering::Relaxed);
         }
     }
 
     /// Waits until everything that has been recorded is written or lost.
     pub async fn flush(&self) {
+        let Some(queue) = &self.queue else { return };
         let (done, flushed) = oneshot::channel();
-        _ = self.queue.send(Message::Flush(done)).await;
+        _ = queue.send(Message::Flush(done)).await;
         _ = flushed.await;
     }
 
@@ -122,6 +127,15 @@ impl Recorder {
         let Losses { overflow, spam, failed } = &*self.losses;
         let [overflow, spam, failed] = [overflow, spam, failed].map(|count| count.load(Ordering::Relaxed));
         Dropped { overflow, spam, failed }
+    }
+
+    /// It shares the counts, but writes nothing, and does not keep the writer running.
+    pub(crate) fn logging_only(&self) -> Self {
+        Self { queue: None, ..self.clone() }
+    }
+
+    pub(crate) fn during(&self, tenure: Arc<Tenure>) -> Self {
+        Self { tenure, ..self.clone() }
     }
 
     pub(crate) fn named(&self, controller: &str) -> Self {

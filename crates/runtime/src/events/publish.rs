@@ -66,16 +66,24 @@ async fn write_with_retries(server: &Server, series: &Series) -> Result<()> {
 }
 
 async fn write(server: &Server, series: &Series) -> Result<()> {
-    let (address, body) = manifest(series);
+    let ((address, body), tenure) = (manifest(series), &series.first.tenure);
+    // One that was recorded before a shard was handed over still tells of what happened.
+    let send = async |call: Call| {
+        if tenure.is_sure() || tenure.is_lost() {
+            server.send_during(tenure, &call).await
+        } else {
+            server.send(&call).await
+        }
+    };
     if series.count > 1 {
         let patch = Call::new("patch", address.clone(), json!({"series": body["series"]}));
-        match server.send(&Call { content_type: "application/merge-patch+json", ..patch }).await {
+        match send(Call { content_type: "application/merge-patch+json", ..patch }).await {
             // Events expire.
             Err(error) if error.is_not_found() => {}
             outcome => return outcome.map(drop),
         }
     }
-    match server.send(&Call::new("create", address, body)).await {
+    match send(Call::new("create", address, body)).await {
         // An earlier attempt took effect after all.
         Err(error) if error.is_conflict() => Ok(()),
         outcome => outcome.map(drop),
@@ -83,7 +91,7 @@ async fn write(server: &Server, series: &Series) -> Result<()> {
 }
 
 fn manifest(
-    Series { first: Occurrence { controller, regarding, event, time }, id, count, last_time, .. }: &Series,
+    Series { first: Occurrence { controller, regarding, event, time, .. }, id, count, last_time, .. }: &Series,
 ) -> (Address, Value) {
     let cut = |text: &str, limit| text[..text.floor_char_boundary(limit)].to_owned();
     let micro_time = |time: &Timestamp| format!("{time:.6}");

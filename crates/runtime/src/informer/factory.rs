@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures::future::try_join_all;
@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::shared::Shared;
 use super::state::Health;
-use super::{Informer, Latest, Resync, SyncError, supervisor};
+use super::{Census, Informer, Latest, Resync, SyncError, supervisor};
 use crate::cache::{DecodedCache, Origin};
 use crate::scope::Namespaces;
 use crate::selector::FieldSelector;
@@ -44,6 +44,7 @@ pub(super) struct Watch {
     factory: Arc<Factory>,
     /// The namespaces that the scope chooses by label, if it does.
     labelled: Option<Informer<()>>,
+    created: Instant,
     has_started: AtomicBool,
     stop: DropGuard,
 }
@@ -132,6 +133,14 @@ impl Informers {
         watch.and_then(|watch| watch.upgrade()).is_some_and(|watch| watch.has_started.load(Ordering::SeqCst))
     }
 
+    /// Of every informer that has begun to watch, in an order that lasts.
+    pub(crate) fn census(&self) -> Vec<Census> {
+        let mut watches = self.watches();
+        watches.retain(|watch| watch.has_started.load(Ordering::SeqCst));
+        watches.sort_by_cached_key(|watch| (watch.shared.origin.resource.to_string(), watch.created));
+        watches.iter().map(|watch| Census::of(&watch.shared)).collect()
+    }
+
     fn watches(&self) -> Vec<Arc<Watch>> {
         self.0.registry.lock().watches.values().filter_map(Weak::upgrade).collect()
     }
@@ -144,7 +153,14 @@ impl Watch {
             shared.update_health(Health::stop);
         }
         let stop = factory.stop.child_token().drop_guard();
-        Self { shared, factory: factory.clone(), labelled, has_started: AtomicBool::new(false), stop }
+        Self {
+            shared,
+            factory: factory.clone(),
+            labelled,
+            created: Instant::now(),
+            has_started: AtomicBool::new(false),
+            stop,
+        }
     }
 
     pub(super) fn default_resync(&self) -> Resync {

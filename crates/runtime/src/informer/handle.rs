@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::RwLockReadGuard;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use super::factory::Watch;
 use super::shared::Shared;
@@ -73,29 +74,32 @@ impl<T> Informer<T> {
     ///
     /// It fails at once if the server [refuses](Failure::is_refusal). Either way, the informer keeps trying.
     pub async fn wait_for_sync(&self, timeout: Duration) -> Result<(), SyncError> {
-        self.wait_until_synced_or(timeout, Failure::is_refusal).await
+        self.wait_until_synced_or(None, timeout, Failure::is_refusal).await
     }
 
+    /// With a `barrier`, only lists that began since then count.
     pub(crate) async fn wait_until_synced_or(
         &self,
+        barrier: Option<Instant>,
         timeout: Duration,
         is_final: fn(&Failure) -> bool,
     ) -> Result<(), SyncError> {
         self.start();
         let shared = self.shared();
+        barrier.inspect(|&time| shared.raise_barrier(time));
         let mut states = shared.state.subscribe();
         let settled = async {
             loop {
                 let state = states.borrow_and_update().clone();
                 let is_settled = matches!(state, State::Stopped) || state.failure().is_some_and(is_final);
-                if is_settled || shared.is_complete() || states.changed().await.is_err() {
+                if is_settled || shared.has_passed(barrier) || states.changed().await.is_err() {
                     return state;
                 }
             }
         };
         let state = tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.state());
         match (&state, state.failure()) {
-            _ if shared.is_complete() => Ok(()),
+            _ if shared.has_passed(barrier) => Ok(()),
             (_, Some(failure)) => Err(SyncError::Failed(failure.clone())),
             (State::Stopped, _) => Err(SyncError::Stopped(self.resource().clone())),
             _ => Err(SyncError::TimedOut(self.resource().clone(), timeout)),
@@ -182,6 +186,10 @@ impl<T> Informer<T> {
 
     pub(crate) fn start(&self) {
         self.watch.start();
+    }
+
+    pub(crate) fn shed(&self) {
+        self.watch.shared.shed();
     }
 
     pub(crate) fn shared(&self) -> &Shared {

@@ -1,6 +1,7 @@
 //! One watch for each resource and scope, shared by any number of readers, indexes and subscribers.
 
 mod backlog;
+mod census;
 mod event;
 mod factory;
 mod feed;
@@ -17,6 +18,7 @@ mod trim;
 mod wait;
 
 pub use backlog::Lag;
+pub(crate) use census::Census;
 pub use event::Event;
 pub use factory::Informers;
 pub use handle::{Informer, ReadError, SyncError};

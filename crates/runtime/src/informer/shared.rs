@@ -5,13 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::State;
 use super::backlog::{Backlog, Notice};
 use super::state::Health;
 use super::trim::Trimmer;
+use super::{Lag, State};
 use crate::Scope;
 use crate::cache::{Change, EntryMaker, Origin, Store};
 use crate::scope::Namespaces;
@@ -30,6 +31,10 @@ pub(crate) struct Shared {
     pub(crate) state: watch::Sender<State>,
     /// The namespaces that need a list, each with the time after which it must begin.
     pub(super) lists_wanted: watch::Sender<BTreeMap<String, Instant>>,
+    /// Every namespace needs a list that began no earlier.
+    pub(super) barrier: watch::Sender<Option<Instant>>,
+    /// How long each batch of changes took to store and announce, in seconds.
+    pub(super) latency: Histogram,
     /// One for all the namespaces, so that they share a dictionary.
     pub(super) maker: Mutex<EntryMaker>,
     pub(super) trimmer: Mutex<Trimmer>,
@@ -56,6 +61,8 @@ impl Shared {
             store: RwLock::default(),
             state: watch::Sender::new(health.state()),
             lists_wanted: watch::Sender::default(),
+            barrier: watch::Sender::default(),
+            latency: Histogram::new(exponential_buckets(1e-5, 10., 7)),
             trimmer: Mutex::default(),
             synced: AtomicBool::new(health.is_synced()),
             audience: Mutex::new(Audience { health, subscribers: Vec::new(), observers: Vec::new() }),
@@ -74,6 +81,29 @@ impl Shared {
         }
     }
 
+    /// Asks for lists that begin no earlier than this. Callers share them.
+    pub(crate) fn raise_barrier(&self, time: Instant) {
+        self.barrier.send_if_modified(|barrier| std::mem::replace(barrier, Some(time).max(*barrier)) != *barrier);
+    }
+
+    /// Whether it is synced and, if a time is given, has been listed since.
+    pub(super) fn has_passed(&self, barrier: Option<Instant>) -> bool {
+        self.is_complete() && barrier.is_none_or(|time| self.store.read().is_listed_since(None, time))
+    }
+
+    /// Drops the objects of shards that have left its share.
+    pub(super) fn shed(self: &Arc<Self>) {
+        self.write(&mut Vec::new(), |store, changes| store.retain_namespaces(|name| self.scope.stores(name), changes));
+    }
+
+    pub(super) fn lags(&self) -> Vec<Lag> {
+        self.audience.lock().subscribers.iter().filter_map(Weak::upgrade).map(|backlog| backlog.lock().lag()).collect()
+    }
+
+    pub(super) fn failing_since(&self) -> Option<std::time::Instant> {
+        self.audience.lock().health.failing_since()
+    }
+
     pub(crate) fn is_synced(&self) -> bool {
         self.synced.load(Ordering::Acquire)
     }
@@ -86,6 +116,7 @@ impl Shared {
 
     /// Changes the store in one step, then tells the subscribers.
     pub(super) fn write(self: &Arc<Self>, changes: &mut Vec<Change>, edit: impl FnOnce(&mut Store, &mut Vec<Change>)) {
+        let now = Instant::now();
         let mut audience = self.audience.lock();
         let mut store = self.store.write();
         let len_before = store.len();
@@ -94,10 +125,10 @@ impl Shared {
         drop(store);
         let removed = changes.iter().filter(|change| matches!(change, Change::Deleted { .. })).count();
         self.trimmer.lock().count(removed, remaining, self);
-        let now = Instant::now();
         audience.tell(|backlog| backlog.extend(changes.iter().cloned().map(Notice::Change), objects, now));
         audience.observers().for_each(|observer| observer.changed(changes));
         changes.clear();
+        self.latency.observe(now.elapsed().as_secs_f64());
     }
 
     /// Changes the health, and tells everyone what that means.

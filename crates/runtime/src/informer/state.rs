@@ -33,6 +33,20 @@ pub enum State {
 }
 
 impl State {
+    pub(crate) const NAMES: [&str; 6] = ["syncing", "live", "stale", "forbidden", "absent", "stopped"];
+
+    pub(crate) fn name(&self) -> &'static str {
+        let [syncing, live, stale, forbidden, absent, stopped] = Self::NAMES;
+        match self {
+            Self::Syncing { .. } => syncing,
+            Self::Live => live,
+            Self::Stale { .. } => stale,
+            Self::Forbidden(_) => forbidden,
+            Self::Absent(_) => absent,
+            Self::Stopped => stopped,
+        }
+    }
+
     /// The request that keeps the informer from being live.
     pub fn failure(&self) -> Option<&Failure> {
         match self {
@@ -102,6 +116,10 @@ impl Health {
         let since = earlier.as_ref().map_or_else(Instant::now, |&(since, _)| since);
         self.failing.insert(failure.namespace.clone(), (since, failure.clone()));
         earlier.is_none_or(|(_, earlier)| !earlier.cause.is_like(&failure.cause))
+    }
+
+    pub(super) fn failing_since(&self) -> Option<Instant> {
+        self.failing.values().map(|&(since, _)| since).min()
     }
 
     pub(super) fn stop(&mut self) {

@@ -3,9 +3,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::{Caching, Manager};
+use crate::admin::{Admin, Subject};
 use crate::client::{Connect, ConnectError};
-use crate::cluster::{Cluster, Kind};
+use crate::cluster::{Cluster, Kind, Terms};
+use crate::election::{Election, ElectionError, Standing};
 use crate::events::Recorder;
+use crate::listener::{ListenError, Listener};
 use crate::{Informers, ResourceType, Scope};
 
 /// The settings of a [`Manager`].
@@ -18,6 +21,8 @@ use crate::{Informers, ResourceType, Scope};
 ///     .scope(Scope::namespaces(["shop"]))
 ///     .cache::<Pod>(Scope::namespaces(["shop"]).labels("app=web")?)
 ///     .cache::<Secret>(Caching::never())
+///     .leader_election()
+///     .admin_address(":8080")
 ///     .build()
 ///     .await?;
 /// # Ok(()) }
@@ -29,6 +34,24 @@ pub struct Builder {
     informers: Option<Informers>,
     scope: Scope,
     caching: HashMap<ResourceType, Caching>,
+    election: Option<Election>,
+    admin_address: Option<String>,
+    is_dry_run: bool,
+}
+
+/// Why a manager could not be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// No cluster was found.
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    /// The settings of the election cannot work.
+    #[error(transparent)]
+    Election(#[from] ElectionError),
+    /// The admin address cannot be used.
+    #[error(transparent)]
+    Listen(#[from] ListenError),
 }
 
 impl Builder {
@@ -39,6 +62,9 @@ impl Builder {
             informers: None,
             scope: Scope::all_namespaces(),
             caching: HashMap::default(),
+            election: None,
+            admin_address: None,
+            is_dry_run: false,
         }
     }
 
@@ -63,15 +89,51 @@ impl Builder {
         self
     }
 
-    /// Builds the manager. No request is made yet.
-    pub async fn build(self) -> Result<Manager, ConnectError> {
-        let client = match self.client {
+    /// Acts only while it holds a Lease that has the manager's name, so that several replicas can run.
+    pub fn leader_election(self) -> Self {
+        self.election(Election::default())
+    }
+
+    /// Leader election with other settings, or with shards.
+    pub fn election(self, election: Election) -> Self {
+        Self { election: Some(election), ..self }
+    }
+
+    /// Serves [metrics, health and the inspector](crate::admin) over plain HTTP, to anyone who can connect.
+    ///
+    /// The address is `HOST:PORT`, or `:PORT` for every interface.
+    pub fn admin_address(self, address: impl Into<String>) -> Self {
+        Self { admin_address: Some(address.into()), ..self }
+    }
+
+    /// Logs each write, and has the server check it without storing it. The manager takes no Lease, and writes no event.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    /// Builds the manager, and binds its admin address. No request is made yet.
+    pub async fn build(self) -> Result<Manager, BuildError> {
+        let Self { name, client, informers, scope, caching, election, admin_address, is_dry_run } = self;
+        let client = match client {
             Some(client) => client,
-            None => Connect::default().user_agent(&self.name).connect().await?,
+            None => Connect::default().user_agent(&name).connect().await?,
         };
-        let informers = self.informers.unwrap_or_else(|| Informers::new(client.clone()));
-        let recorder = Recorder::new(client.clone(), &self.name);
-        let cluster = Arc::new(Cluster::new(client, informers, self.scope, self.caching));
-        Ok(Manager { cluster, recorder, runnables: Default::default() })
+        let standing =
+            election.map(|election| Standing::new(election, &name, client.default_namespace())).transpose()?;
+        let standing = standing.filter(|_| !is_dry_run);
+        let listener = match admin_address {
+            Some(address) => Some(Listener::bind(&address).await?),
+            None => None,
+        };
+
+        let informers = informers.unwrap_or_else(|| Informers::new(client.clone()));
+        let recorder = Recorder::new(client.clone(), &name);
+        let recorder = if is_dry_run { recorder.logging_only() } else { recorder };
+        let share = standing.as_ref().and_then(|standing| standing.share.clone());
+        let cluster =
+            Arc::new(Cluster::new(client, informers, Terms { default_scope: scope, caching, share, is_dry_run }));
+        let subject = Subject::new(name, &cluster, standing.clone(), &recorder);
+        let admin = Admin::new(subject, listener.as_ref().map(Listener::address));
+        Ok(Manager { cluster, recorder, standing, admin, listener, work: Default::default() })
     }
 }

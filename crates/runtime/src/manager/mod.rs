@@ -1,31 +1,33 @@
 //! Runs controllers together, on one client and one set of caches.
 
 mod builder;
+mod run;
+mod signals;
 
 use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::StreamExt;
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::builder::Builder;
+pub use self::builder::{BuildError, Builder};
+use self::run::Work;
+pub use self::signals::stop_signal;
+use crate::admin::Admin;
 pub use crate::cluster::Caching;
-use crate::cluster::{Cluster, Error, Kind, Wake, Waking};
-use crate::context::{Host, Memory, Pass};
+use crate::cluster::{Cluster, Error, Extent, Kind, Wake, Waking};
+use crate::context::{Host, Memory, Pass, Warrant};
 pub use crate::controller::error::RunError;
-use crate::controller::{ReconcileError, Runnable};
+use crate::controller::{Placement, ReconcileError, sync};
+use crate::election::Standing;
 use crate::events::Recorder;
-use crate::{Context, Controller, Informer, ObjectKey};
-
-/// Together, these are within the 30 s that a pod is given to stop.
-const PASSES_GRACE: Duration = Duration::from_secs(25);
-const EVENTS_GRACE: Duration = Duration::from_secs(2);
+pub use crate::listener::ListenError;
+use crate::listener::Listener;
+use crate::tenure::{Tenure, Tenures};
+use crate::webhook::WebhookServer;
+use crate::{Context, Controller, Informer, ObjectKey, ResourceType};
 
 /// Runs controllers. They share its caches, and see each other's writes.
 ///
@@ -49,11 +51,33 @@ const EVENTS_GRACE: Duration = Duration::from_secs(2);
 pub struct Manager {
     cluster: Arc<Cluster>,
     recorder: Recorder,
-    runnables: Mutex<Vec<Runnable>>,
+    standing: Option<Arc<Standing>>,
+    admin: Admin,
+    listener: Option<Listener>,
+    work: Mutex<Work>,
+}
+
+/// Which replicas do some work that is no controller. Without an election, the two are the same.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RunsOn {
+    /// The one that holds the Lease, for as long as it is sure of that.
+    Leader,
+    /// All of them.
+    EveryReplica,
+}
+
+impl RunsOn {
+    fn placement(self) -> Placement {
+        match self {
+            Self::Leader => Placement::Leader,
+            Self::EveryReplica => Placement::EveryReplica,
+        }
+    }
 }
 
 impl Manager {
-    /// The name is that of the program, for the server's logs.
+    /// The name is that of the program, for the server's logs and for its Lease.
     pub fn builder(name: &str) -> Builder {
         Builder::new(name)
     }
@@ -63,37 +87,74 @@ impl Manager {
         &self,
         controller: Controller<T, S, E, K>,
     ) {
-        self.runnables.lock().push(controller.into_runnable(|name, field_manager| self.host(name, field_manager)));
+        let host = |name: &str, field_manager: &str| self.host(name, field_manager);
+        let (monitor, runnable) = controller.into_runnable(host, |placement| self.tenures(placement));
+        self.admin.subject().monitors.lock().push(monitor);
+        self.work.lock().runnables.push(runnable);
     }
 
     /// Adds work that is no controller. It is given a future that completes when it should stop. When it ends, so does
     /// the manager.
+    ///
+    /// It begins once the [informers](Self::informer) have synced. On the leader, they also show all that the last leader
+    /// wrote, and the task is cancelled if the Lease comes into doubt.
     pub fn add_task<F, E: ReconcileError>(
         &self,
         name: &str,
+        runs_on: RunsOn,
         task: impl FnOnce(BoxFuture<'static, ()>) -> F + Send + 'static,
     ) where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        let name = name.to_owned();
-        self.runnables.lock().push(Box::new(move |stop| {
-            Box::pin(async move {
-                task(Box::pin(stop.cancelled_owned())).await.map_err(|cause| RunError::ended(&name, cause.into()))
-            })
-        }));
+        let (name, tenures) = (name.to_owned(), self.tenures(runs_on.placement()));
+        let handed_out = self.work.lock().handed_out.clone();
+        let run = async move |stop: CancellationToken| {
+            let caches = handed_out.lock().clone();
+            let turn = async {
+                sync(&caches, None, None).await?;
+                let tenure = tenures.first_held().await;
+                sync(&caches, tenure.since, None).await.map(|()| tenure)
+            };
+            let Some(tenure) = stop.run_until_cancelled(turn).await else { return Ok(()) };
+            let tenure = tenure.map_err(|cause| RunError::unsynced(&name, cause))?;
+            let task = async move { task(Box::pin(stop.cancelled_owned())).await.map_err(Into::into) };
+            let Some(outcome) = tenure.while_sure(task).await else {
+                // The manager then gives the reason.
+                tenure.ended().await;
+                return Ok(());
+            };
+            outcome.map_err(|cause| RunError::ended(&name, cause))
+        };
+        self.work.lock().runnables.push(Box::new(move |stop| Box::pin(run(stop))));
+    }
+
+    /// Serves webhooks on every replica, from before the caches start until after the controllers have stopped.
+    pub fn add_webhooks(&self, server: WebhookServer) {
+        self.work.lock().webhooks.push(server);
+    }
+
+    /// Its metrics, health and inspector: to add to them, or to mount them in another server.
+    pub fn admin(&self) -> Admin {
+        self.work.lock().is_inspected = true;
+        self.admin.clone()
     }
 
     /// The informer behind controllers' reads of a kind, unless that is never cached. It does not show their writes early.
+    ///
+    /// It has every namespace of its scope, whatever the shards, and starts with the manager on every replica.
     pub fn informer<T: Kind>(&self) -> Option<Informer<T>> {
-        self.cluster.cache_of::<T>().map(|cache| cache.informer.cast())
+        let cache = self.cluster.cache(&ResourceType::of::<T>(), T::metadata_api(), Extent::Whole)?;
+        self.work.lock().handed_out.lock().push(cache.clone());
+        Some(cache.informer.cast())
     }
 
-    /// Gives contexts for work outside any controller, under this name. Their reads wake nothing.
+    /// Gives contexts for work outside any controller, under this name. Their reads wake nothing. One for the leader
+    /// refuses to write unless this replica has led since it was made.
     ///
     /// A context remembers what it has done until it is dropped, so take a new one for each piece of work.
-    pub fn contexts(&self, name: &str) -> impl Fn() -> Context<()> + Clone + Send + Sync + use<> {
-        let host = self.host(name, name);
-        move || Context::new(lone_pass(host.clone()), Arc::new(()))
+    pub fn contexts(&self, name: &str, runs_on: RunsOn) -> impl Fn() -> Context<()> + Clone + Send + Sync + use<> {
+        let (host, tenures) = (self.host(name, name), self.tenures(runs_on.placement()));
+        move || Context::new(lone_pass(host.clone(), tenures.first_in_force()), Arc::new(()))
     }
 
     /// The arguments for one call of a reconciler, as in a test. `None` if there is no such object.
@@ -103,7 +164,7 @@ impl Manager {
         key: &ObjectKey,
         state: S,
     ) -> Result<Option<(Arc<T>, Context<T, S>)>, Error> {
-        let pass = lone_pass(self.host(name, name));
+        let pass = lone_pass(self.host(name, name), Tenure::unlimited());
         let Some(object) = pass.own_object::<T>(key).await? else { return Ok(None) };
         pass.set_subject(object.clone());
         Ok(Some((crate::Object::new(object.entry).decode()?, Context::new(pass, Arc::new(state)))))
@@ -115,33 +176,20 @@ impl Manager {
         move || cluster.upgrade().map_or(0, |cluster| cluster.tracked_reads())
     }
 
-    /// [Runs until](Self::run_until) the process gets SIGINT or SIGTERM.
-    pub async fn run(self) -> Result<(), RunError> {
-        self.run_until(stop_signal().map_err(RunError::Signals)?).await
-    }
-
-    /// Runs the controllers until `stop` completes or one of them cannot go on.
-    ///
-    /// It then begins no more passes, and gives those in flight 25 seconds. Dropping the future cancels them instead.
-    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-        let stopping = CancellationToken::new();
-        let run = |runnable: Runnable| {
-            let (running, stops_the_others) = (runnable(stopping.clone()), stopping.clone().drop_guard());
-            async move {
-                let _guard = stops_the_others;
-                running.await
+    /// The Leases under which work of some placement acts. Asking makes the manager contend for them.
+    fn tenures(&self, placement: Placement) -> Tenures {
+        let mut work = self.work.lock();
+        match (&self.standing, placement) {
+            (None, _) | (_, Placement::EveryReplica) => Tenures::unlimited(),
+            (Some(standing), Placement::Sharded) if standing.share.is_some() => {
+                work.needs_shards = true;
+                standing.shards.clone()
             }
-        };
-        let running = FuturesUnordered::from_iter(self.runnables.into_inner().into_iter().map(run));
-        let overdue = async {
-            stopping.run_until_cancelled(stop).await;
-            stopping.cancel();
-            sleep(PASSES_GRACE).await;
-            tracing::warn!("cancelling the passes that are still in flight");
-        };
-        let outcomes: Vec<_> = running.take_until(overdue).collect().await;
-        _ = timeout(EVENTS_GRACE, self.recorder.flush()).await;
-        outcomes.into_iter().collect()
+            (Some(standing), _) => {
+                work.needs_lead = true;
+                standing.lead.clone()
+            }
+        }
     }
 
     fn host(&self, name: &str, field_manager: &str) -> Arc<Host> {
@@ -150,28 +198,10 @@ impl Manager {
     }
 }
 
-fn lone_pass(host: Arc<Host>) -> Arc<Pass> {
+fn lone_pass(host: Arc<Host>, tenure: Arc<Tenure>) -> Arc<Pass> {
     struct NoKey;
     impl Wake for NoKey {
         fn wake(&self, _: Waking) {}
     }
-    Pass::begin(host, Arc::new(Memory::new(Arc::new(NoKey))))
-}
-
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { _ = interrupt.recv().await })
+    Pass::begin(host, Arc::new(Memory::new(Arc::new(NoKey))), Warrant { tenure, home: None })
 }

@@ -40,6 +40,11 @@ impl<'a, K: Hash + Eq + Clone> Job<'a, K> {
         self.taken.priority
     }
 
+    /// How long ago the key became ready, if the queue is metered.
+    pub(crate) fn waited(&self) -> Duration {
+        self.queue.0.state.lock().as_ref().and_then(|state| state.waited(self.taken.slot)).unwrap_or_default()
+    }
+
     /// Releases the key, and forgets its failures. This is also how to give up on it.
     pub fn done(mut self) {
         self.ending = Ending::Done;

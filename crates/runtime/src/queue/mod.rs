@@ -2,6 +2,7 @@
 
 mod job;
 mod limiter;
+mod meter;
 mod ready;
 mod state;
 mod when;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 
 pub use self::job::Job;
 pub use self::limiter::Limiter;
+pub(crate) use self::meter::Reading;
 use self::state::{Hashed, QueueState};
 pub use self::when::{Priority, When};
 
@@ -69,7 +71,18 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
         Self::build(Box::new(limiter), Some(hash_tenant(tenant)))
     }
 
-    pub(crate) fn build(limiter: Box<dyn Limiter>, tenant: Option<TenantHasher<K>>) -> Self {
+    pub(crate) fn metered(limiter: Box<dyn Limiter>, tenant: Option<TenantHasher<K>>) -> Self {
+        let queue = Self::build(limiter, tenant);
+        queue.0.state.lock().iter_mut().for_each(|state| state.meter = Some(Box::default()));
+        queue
+    }
+
+    /// `None` once it is shut down.
+    pub(crate) fn reading(&self) -> Option<Reading> {
+        self.0.state.lock().as_ref().map(QueueState::reading)
+    }
+
+    fn build(limiter: Box<dyn Limiter>, tenant: Option<TenantHasher<K>>) -> Self {
         let (wake, idle, hasher) = Default::default();
         Self(Arc::new(Shared { state: Mutex::new(Some(QueueState::new(limiter))), wake, idle, hasher, tenant }))
     }

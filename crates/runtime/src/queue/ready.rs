@@ -40,6 +40,10 @@ impl Ready {
         self.0.iter().map(|line| line.len).sum()
     }
 
+    pub(super) fn lens(&self) -> [usize; 3] {
+        self.0.each_ref().map(|line| line.len)
+    }
+
     pub(super) fn push(&mut self, priority: Priority, tenant: Tenant, ticket: Ticket) {
         let line = &mut self.0[priority as usize];
         line.len += 1;

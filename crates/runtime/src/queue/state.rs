@@ -1,12 +1,14 @@
 //! Which key is next. No locks, and no clock.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use hashbrown::HashTable;
 use slab::Slab;
 use tokio::time::Instant;
 
+use super::meter::{Meter, Reading};
 use super::ready::{Ready, Tenant, Ticket};
 use super::when::Timer;
 use super::{Limiter, Priority, When};
@@ -36,6 +38,7 @@ pub(super) struct QueueState<K> {
     running: usize,
     is_draining: bool,
     limiter: Box<dyn Limiter>,
+    pub(super) meter: Option<Box<Meter>>,
 }
 
 struct KeyState<K> {
@@ -70,7 +73,7 @@ pub(super) struct Taken<K> {
 impl<K: Eq + Clone> QueueState<K> {
     pub(super) fn new(limiter: Box<dyn Limiter>) -> Self {
         let (keys, slots, ready, tickets_given, deadlines, timers, running, is_draining) = Default::default();
-        Self { keys, slots, ready, tickets_given, deadlines, timers, running, is_draining, limiter }
+        Self { keys, slots, ready, tickets_given, deadlines, timers, running, is_draining, limiter, meter: None }
     }
 
     /// Gives whether a worker should look at the queue again. The clock is read only for a delay.
@@ -119,7 +122,7 @@ impl<K: Eq + Clone> QueueState<K> {
         let wanted = state.wanted;
         match wanted {
             Wanted::No if failures == 0 => drop(self.keys.remove(slot as usize)),
-            Wanted::Now => self.line_up(slot),
+            Wanted::Now => self.line_up(slot, true),
             Wanted::No | Wanted::Later => {}
         }
         wanted == Wanted::Now
@@ -127,6 +130,16 @@ impl<K: Eq + Clone> QueueState<K> {
 
     pub(super) fn ready_len(&self) -> usize {
         self.ready.len()
+    }
+
+    pub(super) fn reading(&self) -> Reading {
+        let (adds, delays) = self.meter.as_ref().map_or((0, 0), |meter| (meter.adds, meter.delays));
+        Reading { depths: self.ready.lens(), delayed: self.deadlines.len(), adds, delays }
+    }
+
+    /// How long ago a key last became ready.
+    pub(super) fn waited(&self, slot: Slot) -> Option<Duration> {
+        Some(self.meter.as_ref()?.waited(slot))
     }
 
     pub(super) fn drain(&mut self) {
@@ -174,11 +187,12 @@ impl<K: Eq + Clone> QueueState<K> {
         if was_ready {
             self.ready.void(before);
         }
-        self.line_up(slot);
+        self.line_up(slot, !was_ready);
         true
     }
 
     fn want_later(&mut self, slot: Slot, when: When, now: Instant) -> bool {
+        self.meter.iter_mut().for_each(|meter| meter.delays += 1);
         let state = &mut self.keys[slot as usize];
         if state.wanted == Wanted::Now {
             return self.want_now(slot, when.priority);
@@ -192,7 +206,10 @@ impl<K: Eq + Clone> QueueState<K> {
         true
     }
 
-    fn line_up(&mut self, slot: Slot) {
+    fn line_up(&mut self, slot: Slot, is_new: bool) {
+        if let Some(meter) = self.meter.as_mut().filter(|_| is_new) {
+            meter.ready(slot);
+        }
         let state = &mut self.keys[slot as usize];
         self.tickets_given = self.tickets_given.wrapping_add(1);
         state.ticket = self.tickets_given;
@@ -214,7 +231,6 @@ fn widen(hash: u32) -> u64 {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
-    use std::time::Duration;
 
     use proptest::prelude::*;
 

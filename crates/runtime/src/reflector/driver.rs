@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 use kube_lookout_wire::{EventType, Frame, RawObject, WatchDecoder};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -73,6 +73,9 @@ impl<S: Sink> Reflector<S> {
 
     pub(crate) async fn run(mut self) {
         loop {
+            if self.is_at_barrier() && self.plan.relist() {
+                self.sink.relisting();
+            }
             let task;
             (task, self.request.encoding) = self.plan.begin(Instant::now());
             if matches!(task, Task::StreamList { .. } | Task::List { .. }) {
@@ -90,7 +93,10 @@ impl<S: Sink> Reflector<S> {
                 }
             };
             tracing::debug!(resource = %self.request.resource, ?task, ?outcome, "request ended");
-            if outcome.is_ok() && matches!(task, Task::List { .. } | Task::Check { .. }) {
+            let is_watching = self.plan.is_watching();
+            if outcome.is_ok()
+                && (matches!(task, Task::List { .. } | Task::Check { .. }) || is_watching && self.is_at_barrier())
+            {
                 continue;
             }
             self.sink.flush();
@@ -105,6 +111,11 @@ impl<S: Sink> Reflector<S> {
             }
             sleep(verdict.delay).await;
         }
+    }
+
+    fn is_at_barrier(&self) -> bool {
+        // Tokio's budget could otherwise make a future that is ready look pending.
+        tokio::task::unconstrained(self.sink.barrier_after(self.list_began)).now_or_never().is_some()
     }
 
     fn report(&mut self, verb: &'static str, cause: SourceError) {
@@ -174,6 +185,7 @@ impl<S: Sink> Reflector<S> {
         let (mut response, opened) = (opened?, Instant::now());
         let mut decoder = WatchDecoder::new(&self.intake.kind, response.encoding);
         let mut list_wanted = std::pin::pin!(self.sink.list_wanted_since(self.list_began));
+        let mut barrier = self.sink.barrier_after(self.list_began);
         let (mut last_progress, mut batching) = (opened, response.read_in_batches());
         loop {
             batching.take_if(|_| phase != Phase::Listing);
@@ -185,6 +197,7 @@ impl<S: Sink> Reflector<S> {
             };
             let next = tokio::select! {
                 biased;
+                () = &mut barrier, if phase != Phase::Listing => return Ok(()),
                 next = timeout_at(since + patience, response.body.next()) => next,
                 () = &mut list_wanted, if phase == Phase::Live => {
                     return Err(SourceError::Protocol("a write has not come back through the watch".into()));

@@ -29,8 +29,12 @@ pub(crate) trait Sink: Send + Sync {
     fn listed(&mut self, item: &Received<'_>);
     /// Makes the listed items the whole content.
     fn commit_list(&mut self, version: &str, began: Instant);
-    /// Completes if the sink comes to need a list that began later than this.
+    /// Completes if the watch has failed to bring a write, so that the sink needs a list that began later than this.
     fn list_wanted_since(&self, began: Instant) -> BoxFuture<'static, ()>;
+    /// Completes if the sink comes to need such a list although nothing is wrong.
+    fn barrier_after(&self, began: Instant) -> BoxFuture<'static, ()>;
+    /// The watch has been closed for that list.
+    fn relisting(&mut self);
     fn discard_list(&mut self);
     /// Removes every object, because the resource itself is gone.
     fn clear(&mut self);

@@ -128,6 +128,19 @@ impl Plan {
         self.owes_list |= self.out_of_touch_since.take().is_some_and(|since| now - since >= LONG_OUTAGE);
     }
 
+    pub(super) fn is_watching(&self) -> bool {
+        matches!(self.step, Step::Check | Step::Watch)
+    }
+
+    /// Makes the next task a list. Gives false if it was one anyway.
+    pub(super) fn relist(&mut self) -> bool {
+        let is_watching = self.is_watching();
+        if is_watching {
+            self.step = Step::StreamList;
+        }
+        is_watching
+    }
+
     /// The sink has every change up to this version.
     pub(super) fn advanced(&mut self, version: &str) {
         version.clone_into(&mut self.version);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_lookout::context::{Error, Manifest, Patch};
+use kube_lookout::manager::RunsOn;
 use kube_lookout::{Action, Backoff, Context, Controller};
 use kube_lookout_testkit::proxy::Fault;
 use serde_json::json;
@@ -106,7 +107,7 @@ async fn a_hot_loop_is_slowed_down() {
 async fn a_new_object_is_served_ahead_of_five_thousand_from_the_first_list() {
     let (rig, (sender, mut passes)) = (Rig::new().await, passes());
     let manager = rig.manager().await.build().await.unwrap();
-    let (contexts, maps) = (manager.contexts("test"), manager.informer::<ConfigMap>().unwrap());
+    let (contexts, maps) = (manager.contexts("test", RunsOn::Leader), manager.informer::<ConfigMap>().unwrap());
     let create = async |name: String| {
         let map = json!({"metadata": {"namespace": rig.kubectl.namespace(), "name": name}});
         contexts().create(Manifest::<ConfigMap>::partial(map)).await.unwrap();

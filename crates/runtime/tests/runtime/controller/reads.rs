@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, ServiceAccount};
 use kube::{CustomResource, CustomResourceExt, ResourceExt};
 use kube_lookout::context::{Error, Indexer, Manifest};
 use kube_lookout::manager::Caching;
+use kube_lookout::manager::RunsOn;
 use kube_lookout::{Action, Context, Controller, Query, Scope};
 use kube_lookout_testkit::eventually;
 use kube_lookout_testkit::proxy::Fault;
@@ -167,7 +168,7 @@ async fn a_get_that_the_scope_cannot_answer_goes_to_the_server() {
         (here.clone().labels("mine").unwrap().into(), true),
         (here.metadata_only().into(), true),
     ] {
-        let cx = rig.manager().await.cache::<Secret>(caching).build().await.unwrap().contexts("test")();
+        let cx = rig.manager().await.cache::<Secret>(caching).build().await.unwrap().contexts("test", RunsOn::Leader)();
         for place in [&rig, &other] {
             assert!(has_data(cx.get((place.kubectl.namespace(), "key")).await));
         }
@@ -212,7 +213,7 @@ async fn an_optional_kind_reads_as_empty_until_its_arrival_wakes_its_readers() {
         Ok::<_, Error>(Action::done())
     };
     let manager = rig.manager().await.cache::<Monitor>(Caching::default().optional()).build().await.unwrap();
-    let contexts = manager.contexts("test");
+    let contexts = manager.contexts("test", RunsOn::Leader);
     let _running = start(manager, Controller::with_state("test", sender, look));
     assert_eq!(passes.next().await, "false false");
     // The informer hears nothing of the installation, but a write does.

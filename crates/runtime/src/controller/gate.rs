@@ -1,0 +1,56 @@
+//! Which of a controller's keys may be worked on at the moment.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::settings::Home;
+use crate::context::Warrant;
+use crate::share::Share;
+use crate::tenure::Tenure;
+
+pub(super) struct Gate<K> {
+    sharding: Option<(Share, Home<K>)>,
+    /// For each shard, or for all keys at once, the last tenure whose caches were brought up to date.
+    admitted: RwLock<Vec<Option<Arc<Tenure>>>>,
+}
+
+impl<K> Gate<K> {
+    pub(super) fn new(sharding: Option<(Share, Home<K>)>) -> Self {
+        Self { sharding, admitted: RwLock::default() }
+    }
+
+    pub(super) fn place(&self, key: &K) -> usize {
+        self.sharding.as_ref().map_or(0, |(share, home)| share.shard_of(home(key)))
+    }
+
+    pub(super) fn tenure(&self, key: &K) -> Option<Arc<Tenure>> {
+        let place = self.place(key);
+        self.admitted.read().get(place)?.clone().filter(|tenure| tenure.is_open())
+    }
+
+    pub(super) fn warrant(&self, key: &K, tenure: Arc<Tenure>) -> Warrant {
+        Warrant { tenure, home: self.sharding.as_ref().map(|(_, home)| home(key).into()) }
+    }
+
+    /// The tenures that have begun and are not admitted yet, with their places.
+    pub(super) fn newcomers(&self, tenures: &[Arc<Tenure>]) -> Vec<(usize, Arc<Tenure>)> {
+        let admitted = self.admitted.read();
+        let is_new = |(place, tenure): &(usize, Arc<Tenure>)| {
+            let last = admitted.get(*place).and_then(Option::as_ref);
+            tenure.is_open() && last.is_none_or(|last| !Arc::ptr_eq(last, tenure))
+        };
+        tenures.iter().cloned().enumerate().filter(is_new).collect()
+    }
+
+    pub(super) fn admit(&self, place: usize, tenure: Arc<Tenure>) {
+        let mut admitted = self.admitted.write();
+        let len = admitted.len().max(place + 1);
+        admitted.resize(len, None);
+        admitted[place] = Some(tenure);
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.admitted.read().iter().flatten().any(|tenure| tenure.is_open())
+    }
+}
