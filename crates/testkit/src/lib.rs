@@ -3,6 +3,7 @@
 //! - [`ControlPlane`] runs etcd and kube-apiserver on loopback, and [`Kubectl`] is the real kubectl for it.
 //! - [`SimulatedNodes`] play the kubelet's part.
 //! - [`proxy`] stands between a client and the server, and breaks requests on cue.
+//! - [`WebhookHost`] leads the server to an operator's webhooks, and [`ControllerManager`] is Kubernetes' own.
 //! - [`CrashCheck`] kills an operator at each of its writes, and compares the outcomes.
 //! - [`Fixture`] calls a reconciler on a few objects, with no server.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
@@ -32,14 +33,16 @@ pub mod proxy;
 pub mod script;
 mod tls;
 mod wait;
+mod webhooks;
 
 pub use binaries::Binaries;
-pub use control_plane::{Backup, Builder, ControlPlane};
+pub use control_plane::{Backup, Builder, ControlPlane, ControllerManager};
 pub use crash::CrashCheck;
 pub use error::Error;
 pub use fixture::Fixture;
 pub use kubectl::Kubectl;
 pub use nodes::SimulatedNodes;
 pub use wait::eventually;
+pub use webhooks::{InstalledWebhooks, WebhookHost};
 
 type Result<T> = std::result::Result<T, Error>;

@@ -15,7 +15,7 @@ use crate::{Error, Result};
 
 const ASSETS: &str = "KUBEBUILDER_ASSETS";
 
-/// The paths of etcd, kube-apiserver and kubectl.
+/// The paths of the programs.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Binaries {
@@ -23,6 +23,8 @@ pub struct Binaries {
     pub etcd: PathBuf,
     /// `kube-apiserver`.
     pub api_server: PathBuf,
+    /// `kube-controller-manager`, which a folder of `KUBEBUILDER_ASSETS` may lack.
+    pub controller_manager: Option<PathBuf>,
     /// `kubectl`.
     pub kubectl: PathBuf,
 }
@@ -50,15 +52,23 @@ impl Binaries {
         let find = |name| {
             folder.join(name).canonicalize().step(format_args!("find {name} in {ASSETS} ({})", folder.display()))
         };
-        Ok(Self { etcd: find("etcd")?, api_server: find("kube-apiserver")?, kubectl: find("kubectl")? })
+        let controller_manager = find("kube-controller-manager").ok();
+        Ok(Self {
+            etcd: find("etcd")?,
+            api_server: find("kube-apiserver")?,
+            controller_manager,
+            kubectl: find("kubectl")?,
+        })
     }
 
     fn pinned(release: &Release) -> Result<Self> {
         check_platform(env::consts::OS, env::consts::ARCH)?;
         let cache = Cache::of_user()?;
+        let (etcd, server) = (cache.install(&pins::etcd())?, cache.install(&release.server())?);
         Ok(Self {
-            etcd: cache.install(&pins::etcd())?.join("etcd"),
-            api_server: cache.install(&release.server())?.join("kube-apiserver"),
+            etcd: etcd.join("etcd"),
+            api_server: server.join("kube-apiserver"),
+            controller_manager: Some(server.join("kube-controller-manager")),
             kubectl: cache.install(&release.client())?.join("kubectl"),
         })
     }

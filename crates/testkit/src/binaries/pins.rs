@@ -66,7 +66,7 @@ impl Release {
 
     pub(super) fn server(&self) -> Package {
         let file = format!("kubernetes-server-{}-{}.conda", self.version, self.build);
-        Package { file, sha256: self.server_sha256, programs: &["kube-apiserver"] }
+        Package { file, sha256: self.server_sha256, programs: &["kube-apiserver", "kube-controller-manager"] }
     }
 
     pub(super) fn client(&self) -> Package {

@@ -4,11 +4,12 @@ use std::fs;
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
+use rcgen::KeyPair;
 use serde_json::json;
 
 use super::directory::Directory;
 use crate::error::Step;
+use crate::tls::Issued;
 use crate::{Error, Result};
 
 pub(super) struct Credentials {
@@ -59,31 +60,4 @@ fn service_account_key(directory: &Directory) -> Result<KeyPair> {
     }
     let reading = format!("read {}", path.display());
     KeyPair::from_pem(&fs::read_to_string(&path).step(&reading)?).step(&reading)
-}
-
-/// A certificate for loopback from a new authority, whose key is then thrown away. All in PEM.
-struct Issued {
-    authority: String,
-    certificate: String,
-    key: String,
-}
-
-impl Issued {
-    fn new(server: &str) -> std::result::Result<Self, rcgen::Error> {
-        let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, format!("lookout-{server}-ca"));
-        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-        let mut subject = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?;
-        subject.distinguished_name.push(DnType::CommonName, format!("lookout-{server}"));
-        subject.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        Ok(Self {
-            authority: authority.pem(),
-            certificate: subject.signed_by(&key, &authority)?.pem(),
-            key: key.serialize_pem(),
-        })
-    }
 }

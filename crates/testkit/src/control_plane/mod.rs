@@ -6,6 +6,7 @@ mod directory;
 mod flags;
 mod process;
 mod readiness;
+mod upstream;
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -19,6 +20,7 @@ use self::directory::Directory;
 use self::flags::Ports;
 use self::process::Server;
 use self::readiness::Probe;
+pub use self::upstream::ControllerManager;
 use crate::error::Step;
 use crate::{Binaries, Kubectl, Result};
 
