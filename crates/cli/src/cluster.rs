@@ -17,8 +17,12 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn connect(&self) -> anyhow::Result<kube::Client> {
+        Ok(self.connection().connect().await?)
+    }
+
+    pub(crate) fn connection(&self) -> Connect {
         let connect = self.kubeconfig.iter().fold(Connect::default(), Connect::kubeconfig);
-        Ok(self.context.iter().fold(connect, Connect::context).connect().await?)
+        self.context.iter().fold(connect, Connect::context)
     }
 }
 

@@ -1,15 +1,18 @@
 //! The `lookout` command.
 
 mod cluster;
+mod config;
 mod controllers;
 mod decode;
 mod dev;
 mod duration;
 mod input;
 mod logging;
+mod manifests;
 mod output;
 mod run;
 mod signals;
+mod usage;
 mod watch;
 
 use std::process::ExitCode;
@@ -39,8 +42,10 @@ enum Command {
     Decode(decode::Decode),
     /// Run controllers against a cluster
     Run(run::Run),
-    /// List the controllers
-    Controllers,
+    /// List the controllers, or the settings and permissions of one
+    Controllers(controllers::Controllers),
+    /// Print the CRDs, RBAC and Deployment that run some controllers within a cluster
+    Manifests(manifests::Manifests),
 }
 
 fn main() -> ExitCode {
@@ -65,7 +70,8 @@ impl Command {
                 Self::Watch(watch) => watch.run(stop).await,
                 Self::Decode(decode) => stop.run_until_cancelled(decode.run()).await.unwrap_or(Ok(())),
                 Self::Run(run) => run.run(stop).await,
-                Self::Controllers => output::print(controllers::table()).await,
+                Self::Controllers(controllers) => output::print(controllers.text()).await,
+                Self::Manifests(manifests) => stop.run_until_cancelled(manifests.run()).await.unwrap_or(Ok(())),
             }
         });
         // A thread may be stuck on a pipe, or in a download.

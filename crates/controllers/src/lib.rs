@@ -2,18 +2,24 @@
 //!
 //! ```no_run
 //! use kube_lookout::Manager;
-//! use kube_lookout_controllers::Selection;
+//! use kube_lookout_controllers::{Config, Selection};
 //!
 //! # async fn example() -> anyhow::Result<()> {
 //! let manager = Manager::builder("my-controllers").build().await?;
-//! "*,scheduler".parse::<Selection>()?.add_to(&manager);
+//! "*,scheduler".parse::<Selection>()?.add_to(&manager, &Config::default())?;
 //! manager.run().await?;
 //! # Ok(()) }
 //! ```
 
 mod cluster;
+mod config;
 mod quantity;
 mod registry;
+mod selection;
+mod setting;
 mod workloads;
 
-pub use registry::{CONTROLLERS, Registration, Selection, SelectionError};
+pub use config::{Config, ConfigError};
+pub use registry::{CONTROLLERS, Permission, Registration};
+pub use selection::{Selection, SelectionError, StartError};
+pub use setting::{Setting, parse_duration};

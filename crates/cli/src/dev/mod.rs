@@ -10,13 +10,14 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube_lookout::{Event, Informers, Manager, Scope};
-use kube_lookout_controllers::Selection;
+use kube_lookout_controllers::{Config, Selection};
 use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::manifests::Manifests;
+use crate::config::ConfigFile;
 use crate::output;
 
 const READY_DEADLINE: Duration = Duration::from_secs(300);
@@ -32,7 +33,7 @@ pub(crate) struct Dev {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
     nodes: u16,
     /// Start etcd and kube-apiserver alone, with no nodes or controllers
-    #[arg(long, conflicts_with_all = ["nodes", "controllers"])]
+    #[arg(long, conflicts_with_all = ["nodes", "controllers", "config"])]
     bare: bool,
     /// Apply a file or folder of manifests once the cluster is up; `-` is standard input. Repeatable
     #[arg(long, value_name = "FILE", num_args = 1..)]
@@ -40,6 +41,8 @@ pub(crate) struct Dev {
     /// The controllers to run, separated by commas: `*` is the defaults and the scheduler, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Selection,
+    #[command(flatten)]
+    config: ConfigFile,
     /// The release of Kubernetes to run, such as 1.33 [default: $KUBEBUILDER_ASSETS, else the newest known]
     #[arg(long, value_name = "VERSION")]
     kubernetes_version: Option<String>,
@@ -47,6 +50,7 @@ pub(crate) struct Dev {
 
 /// What runs beside the servers. Each task ends when `stop` is cancelled.
 struct Services {
+    config: Config,
     client: kube::Client,
     informers: Informers,
     tasks: JoinSet<anyhow::Result<()>>,
@@ -56,12 +60,13 @@ struct Services {
 impl Dev {
     pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
         self.controllers = self.controllers.with_default("scheduler")?;
+        let Some(config) = stop.run_until_cancelled(self.config.read()).await.transpose()? else { return Ok(()) };
         let Some(started) = stop.run_until_cancelled(self.start_servers()).await else { return Ok(()) };
         let (plane, manifests) = started?;
 
         let client = plane.client().await?;
         let informers = Informers::new(client.clone());
-        let mut services = Services { client, informers, tasks: JoinSet::new(), stop: stop.child_token() };
+        let mut services = Services { config, client, informers, tasks: JoinSet::new(), stop: stop.child_token() };
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
@@ -112,9 +117,12 @@ impl Dev {
         std::future::pending().await
     }
 
-    async fn start_services(&self, Services { client, informers, tasks, stop }: &mut Services) -> anyhow::Result<()> {
+    async fn start_services(
+        &self,
+        Services { config, client, informers, tasks, stop }: &mut Services,
+    ) -> anyhow::Result<()> {
         let manager = Manager::builder("lookout").client(client.clone()).informers(informers.clone()).build().await?;
-        self.controllers.add_to(&manager);
+        self.controllers.add_to(&manager, config)?;
         let stopped = stop.clone().cancelled_owned();
         tasks.spawn(async move { Ok(manager.run_until(stopped).await?) });
         tokio::spawn(unserved::warn(informers, &self.controllers));

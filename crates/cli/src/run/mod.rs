@@ -1,35 +1,54 @@
 //! `lookout run`
 
-mod upstream;
+mod election;
+pub(crate) mod upstream;
 
-use anyhow::{bail, ensure};
-use kube_lookout::Manager;
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
+
+use anyhow::bail;
+use kube_lookout::manager::Builder;
+use kube_lookout::{Manager, Scope};
 use kube_lookout_controllers::Selection;
 use tokio_util::sync::CancellationToken;
 
+use self::election::Replicas;
 use crate::cluster::{Cluster, discover};
+use crate::config::ConfigFile;
+use crate::usage;
 
 #[derive(clap::Args)]
 pub(crate) struct Run {
     /// The controllers to run, separated by commas: `*` is the defaults, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Selection,
-    /// Only `false` is supported: run a single replica
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    leader_elect: Option<bool>,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// Work only in this namespace. Repeatable [default: all]
+    #[arg(long, short, value_name = "NS", value_delimiter = ',', value_parser = usage::label)]
+    namespace: Vec<String>,
+    /// Log each write, and have the server check it without storing it. No Lease is taken
+    #[arg(long)]
+    dry_run: bool,
+    /// Serve /metrics, /healthz, /readyz and the inspector over plain HTTP, on HOST:PORT or :PORT [default: off]
+    #[arg(long, value_name = "ADDR")]
+    admin_address: Option<String>,
+    /// The most requests a second, besides watches and Leases [default: no limit]
+    #[arg(long, value_name = "N", value_parser = rate)]
+    kube_api_qps: Option<f64>,
+    /// How many requests may go at once before that limit applies [default: one and a half seconds' worth]
+    #[arg(long, value_name = "N", requires = "kube_api_qps")]
+    kube_api_burst: Option<NonZeroU32>,
+    #[command(flatten)]
+    replicas: Replicas,
     #[command(flatten)]
     cluster: Cluster,
 }
 
 impl Run {
     pub(crate) async fn run(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let Some(client) = stop.run_until_cancelled(self.prepare()).await.transpose()? else { return Ok(()) };
-        if self.leader_elect.is_none() {
-            tracing::warn!("there is no leader election, so run only one replica");
-        }
-        tracing::info!(controllers = %self.controllers, "starting");
-        let manager = Manager::builder("lookout").client(client).build().await?;
-        self.controllers.add_to(&manager);
+        let Some(manager) = stop.run_until_cancelled(self.prepare()).await.transpose()? else { return Ok(()) };
+        tracing::info!(controllers = %self.controllers, dry_run = self.dry_run.then_some(true), "starting");
         let stopping = async {
             stop.cancelled().await;
             tracing::info!("stopping once the work in flight is done");
@@ -37,12 +56,45 @@ impl Run {
         Ok(manager.run_until(stopping).await?)
     }
 
-    async fn prepare(&self) -> anyhow::Result<kube::Client> {
-        ensure!(self.leader_elect != Some(true), "leader election is not supported: use --leader-elect=false");
-        let client = self.cluster.connect().await?;
-        discover(&client).await?;
+    /// Whatever can be found wrong without the server is found first.
+    async fn prepare(&self) -> anyhow::Result<Manager> {
+        let (builder, config) = (self.builder(), self.config.read().await?);
+        let connection = self.kube_api_qps.into_iter().fold(self.cluster.connection(), |connection, rate| {
+            let usual = NonZeroU32::new((rate * 1.5).ceil() as u32).unwrap_or(NonZeroU32::MIN);
+            connection.rate_limit(rate, self.kube_api_burst.unwrap_or(usual))
+        });
+        let client = connection.connect().await?;
+        let manager = builder.client(client.clone()).build().await?;
+        self.controllers.add_to(&manager, &config)?;
 
-        let holder = upstream::lease_holder(client.clone());
+        discover(&client).await?;
+        if self.dry_run || !self.replicas.act_under_upstream_lease() {
+            self.check_upstream(client).await?;
+        }
+        Ok(manager)
+    }
+
+    fn builder(&self) -> Builder {
+        let mut builder = self.admin_address.iter().fold(Manager::builder("lookout"), Builder::admin_address);
+        let mut agreement = format!("the controllers {}", self.controllers);
+        if !self.namespace.is_empty() {
+            if let Some(controller) = self.controllers.controllers().find(|controller| controller.needs_every_namespace)
+            {
+                usage::refuse(format_args!(
+                    "the {} controller must see every namespace: drop it, or --namespace",
+                    controller.name
+                ));
+            }
+            let names = Vec::from_iter(BTreeSet::from_iter(self.namespace.iter().cloned()));
+            agreement += &format!(" in {}", names.join(","));
+            builder = builder.scope(Scope::namespaces(names));
+        }
+        let builder = self.replicas.election(agreement).into_iter().fold(builder, Builder::election);
+        if self.dry_run { builder.dry_run() } else { builder }
+    }
+
+    async fn check_upstream(&self, client: kube::Client) -> anyhow::Result<()> {
+        let holder = upstream::lease_holder(client);
         if !self.controllers.has_defaults() {
             tokio::spawn(async {
                 if let Some(holder) = holder.await {
@@ -58,6 +110,10 @@ impl Run {
                  fight with it; stop it, or name controllers with --controllers"
             );
         }
-        Ok(client)
+        Ok(())
     }
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|rate| (0.001..=1e9).contains(rate)).ok_or("expected a number from 0.001 up")
 }

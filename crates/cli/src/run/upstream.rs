@@ -7,12 +7,14 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout};
 
+pub(crate) const NAMESPACE: &str = "kube-system";
+pub(crate) const LEASE: &str = "kube-controller-manager";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Who holds its Lease. Clocks differ, so a Lease counts as held only if it is seen to change within its duration.
 pub(super) async fn lease_holder(client: Client) -> Option<String> {
-    let leases = Api::namespaced(client, "kube-system");
+    let leases = Api::namespaced(client, NAMESPACE);
     await_renewal(&leases).await.unwrap_or_else(|error| {
         tracing::warn!("cannot tell whether kube-controller-manager is running: {}", kube_lookout::report(&*error));
         None
@@ -35,7 +37,7 @@ async fn await_renewal(leases: &Api<Lease>) -> anyhow::Result<Option<String>> {
 }
 
 async fn read_held(leases: &Api<Lease>) -> anyhow::Result<Option<LeaseSpec>> {
-    let lease = timeout(REQUEST_DEADLINE, leases.get_opt("kube-controller-manager")).await.context("no answer")??;
+    let lease = timeout(REQUEST_DEADLINE, leases.get_opt(LEASE)).await.context("no answer")??;
     let is_held = |spec: &LeaseSpec| spec.holder_identity.as_ref().is_some_and(|holder| !holder.is_empty());
     Ok(lease.and_then(|lease| lease.spec).filter(is_held))
 }

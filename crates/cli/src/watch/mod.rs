@@ -71,8 +71,8 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) async fn run(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let targets = Targets::parse(&self.resource, self.name.as_deref())
-            .unwrap_or_else(|cause| clap::Error::raw(clap::error::ErrorKind::InvalidValue, cause + "\n").exit());
+        let targets =
+            Targets::parse(&self.resource, self.name.as_deref()).unwrap_or_else(|cause| crate::usage::refuse(cause));
         let stuck = async {
             stop.cancelled().await;
             sleep(LAST_WRITE).await;

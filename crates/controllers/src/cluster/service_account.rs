@@ -9,13 +9,35 @@ use kube_lookout::context::{Error, Manifest};
 use kube_lookout::{Action, Context, Controller, Manager};
 use serde_json::json;
 
-pub(crate) fn add_to(manager: &Manager) {
-    manager.add(Controller::new("serviceaccount", reconcile));
+use crate::config::Settings;
+use crate::registry::{Registration, may};
+use crate::setting::OF_A_QUEUE;
+
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "serviceaccount",
+    group: "cluster",
+    on_by_default: true,
+    summary: "Gives each namespace its default ServiceAccount",
+    needs_every_namespace: false,
+    permissions: &[
+        may(&["list", "watch"], "", "namespaces"),
+        may(&["get", "list", "watch", "create"], "", "serviceaccounts"),
+    ],
+    settings: &[OF_A_QUEUE],
+    definitions: Vec::new,
+    add_to,
+};
+
+type Account = PartialObjectMeta<ServiceAccount>;
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    manager.add(settings.tune(Controller::new(REGISTRATION.name, reconcile).sharded().reads::<Account>())?);
+    Ok(())
 }
 
 async fn reconcile(namespace: Arc<Namespace>, cx: Context<Namespace>) -> Result<Action, Error> {
     let namespace = namespace.name_any();
-    if cx.get::<PartialObjectMeta<ServiceAccount>>((&namespace, "default")).await?.is_none() {
+    if cx.is_in_scope::<Account>(&namespace) && cx.get::<Account>((&namespace, "default")).await?.is_none() {
         let account = json!({"metadata": {"namespace": namespace, "name": "default"}});
         match cx.create(Manifest::<ServiceAccount>::partial(account)).await {
             Err(error) if !error.is_namespace_terminating() => return Err(error),

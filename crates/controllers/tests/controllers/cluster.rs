@@ -8,7 +8,7 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 use kube_lookout::source::{Request, Response, Source, SourceError};
 use kube_lookout::{Informers, Manager};
-use kube_lookout_controllers::Selection;
+use kube_lookout_controllers::{Config, Selection};
 use kube_lookout_testkit::{ControlPlane, Kubectl, SimulatedNodes, eventually};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -34,7 +34,7 @@ impl Cluster {
         runtime.spawn(async move {
             let builder = Manager::builder("test").client(client.clone()).informers(Informers::new(Lagging(client)));
             let manager = builder.build().await.unwrap();
-            "*,scheduler".parse::<Selection>().unwrap().add_to(&manager);
+            "*,scheduler".parse::<Selection>().unwrap().add_to(&manager, &Config::default()).unwrap();
             manager.run_until(pending()).await.unwrap();
         });
         Self { plane, nodes, runtime }

@@ -3,6 +3,7 @@
 mod member;
 mod plan;
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -13,17 +14,50 @@ use kube::ResourceExt;
 use kube_lookout::context::{Error, Patch, Target, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Context, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object, Query};
 use serde_json::json;
 
 use self::member::Member;
-use self::plan::{BURST, Scaling};
+use self::plan::Scaling;
+use crate::config::Settings;
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
+use crate::setting::{Key, OF_A_QUEUE};
 
-pub(crate) fn add_to(manager: &Manager) {
-    manager.add(Controller::new("replicaset", reconcile).including_deleting());
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "replicaset",
+    group: "workloads",
+    on_by_default: true,
+    summary: "Keeps the right number of pods for each ReplicaSet",
+    needs_every_namespace: false,
+    permissions: &[
+        may(&["get", "list", "watch"], "apps", "replicasets"),
+        may(&["patch"], "apps", "replicasets/status"),
+        // Some clusters ask this of whoever sets `blockOwnerDeletion`.
+        may(&["update"], "apps", "replicasets/finalizers"),
+        may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
+        MAY_RECORD_EVENTS,
+    ],
+    settings: &[OF_A_QUEUE, &[BURST.setting]],
+    definitions: Vec::new,
+    add_to,
+};
+
+const BURST: Key<NonZeroUsize> = Key::new("burstReplicas", "500", "The most pods that one pass creates or deletes");
+
+struct Limits {
+    burst: usize,
 }
 
-async fn reconcile(set: Arc<ReplicaSet>, cx: Context<ReplicaSet>) -> anyhow::Result<Action> {
+type Context = kube_lookout::Context<ReplicaSet, Limits>;
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let controller =
+        Controller::with_state(REGISTRATION.name, Limits { burst: settings.get(&BURST)?.get() }, reconcile);
+    manager.add(settings.tune(controller.including_deleting().sharded().reads::<Pod>())?);
+    Ok(())
+}
+
+async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> {
     let selector = LabelSelector::try_from(&set.spec.selector)?;
     let template_labels =
         set.spec.template.as_ref().and_then(|template| template.metadata.as_ref()?.labels.clone()).unwrap_or_default();
@@ -47,9 +81,9 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context<ReplicaSet>) -> anyhow::Res
     Ok(available_in.map_or(Action::done(), Action::requeue_after))
 }
 
-async fn scale(set: &ReplicaSet, members: &mut [Member], cx: &Context<ReplicaSet>) -> anyhow::Result<Scaling> {
+async fn scale(set: &ReplicaSet, members: &mut [Member], cx: &Context) -> anyhow::Result<Scaling> {
     let wanted = plan::wanted(set);
-    let count = BURST.min(members.len().abs_diff(wanted));
+    let count = cx.state().burst.min(members.len().abs_diff(wanted));
     let (reason, outcome) = if members.len() > wanted {
         plan::sort_for_deletion(members, &crowding(set, &cx.untracked()).await?, Timestamp::now());
         ("FailedDelete", slow_start(members[..count].iter().map(|pod| delete_pod(set, pod, cx))).await)
@@ -66,20 +100,20 @@ async fn scale(set: &ReplicaSet, members: &mut [Member], cx: &Context<ReplicaSet
     })
 }
 
-async fn create_pod(set: &ReplicaSet, cx: &Context<ReplicaSet>) -> Result<(), Error> {
+async fn create_pod(set: &ReplicaSet, cx: &Context) -> Result<(), Error> {
     let pod = cx.create_child(plan::new_pod(set)).await?;
     cx.record(Event::normal("SuccessfulCreate", format!("Created pod: {}", pod.name_any())));
     Ok(())
 }
 
-async fn delete_pod(set: &ReplicaSet, pod: &Member, cx: &Context<ReplicaSet>) -> Result<(), Error> {
+async fn delete_pod(set: &ReplicaSet, pod: &Member, cx: &Context) -> Result<(), Error> {
     cx.delete(Target::<Pod>::named(&set.namespace().unwrap_or_default(), &pod.name).with_uid(&pod.uid)).await?;
     cx.record(Event::normal("SuccessfulDelete", format!("Deleted pod: {}", pod.name)));
     Ok(())
 }
 
 /// Counts by node the active pods of all the ReplicaSets that have the same controller as this one.
-async fn crowding(set: &ReplicaSet, cx: &Context<ReplicaSet>) -> anyhow::Result<HashMap<String, usize>> {
+async fn crowding(set: &ReplicaSet, cx: &Context) -> anyhow::Result<HashMap<String, usize>> {
     let mut by_node = HashMap::default();
     let Some(parent) = set.owner_references().iter().find(|owner| owner.controller == Some(true)) else {
         return Ok(by_node);
@@ -97,7 +131,7 @@ async fn crowding(set: &ReplicaSet, cx: &Context<ReplicaSet>) -> anyhow::Result<
 }
 
 /// Not an apply, which would leave the counts that another manager wrote before a takeover.
-async fn write_status(set: &ReplicaSet, status: &ReplicaSetStatus, cx: &Context<ReplicaSet>) -> Result<(), Error> {
+async fn write_status(set: &ReplicaSet, status: &ReplicaSetStatus, cx: &Context) -> Result<(), Error> {
     if set.status.as_ref() == Some(status) {
         return Ok(());
     }

@@ -13,8 +13,6 @@ use kube::api::ObjectMeta;
 
 use super::member::{Member, Phase};
 
-/// The most creates or deletes in one pass, so that a huge ReplicaSet does not keep a worker to itself.
-pub(super) const BURST: usize = 500;
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 
 /// How an attempt to reach the right number of pods went.

@@ -4,53 +4,78 @@ mod fit;
 mod model;
 mod resources;
 
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::{BoxFuture, try_join};
+use anyhow::Context as _;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::context::{Error, Patch, Target};
-use kube_lookout::informer::SyncError;
+use kube_lookout::manager::RunsOn;
 use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey};
 use serde_json::json;
 use tokio::time::sleep;
 
 use self::fit::Offer;
 use self::model::{Decision, Model};
+use crate::config::Settings;
+use crate::registry::{Registration, may};
+use crate::setting::{self, Key};
 
-const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
-const MOST_WRITES_AT_ONCE: usize = 16;
-const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(10));
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "scheduler",
+    group: "workloads",
+    on_by_default: false,
+    summary: "Binds pods to nodes that have room for them",
+    needs_every_namespace: true,
+    permissions: &[
+        may(&["list", "watch"], "", "nodes"),
+        may(&["get", "list", "watch"], "", "pods"),
+        may(&["create"], "", "pods/binding"),
+        may(&["patch"], "", "pods/status"),
+    ],
+    settings: &[&[WRITES.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting]],
+    definitions: Vec::new,
+    add_to,
+};
 
-pub(crate) fn add_to(manager: &Manager) {
-    let Some((nodes, pods)) = manager.informer().zip(manager.informer()) else {
-        return tracing::error!("the scheduler cannot run unless nodes and pods are cached");
-    };
-    let contexts = manager.contexts("scheduler");
-    manager.add_task("scheduler", |stop| run(nodes, pods, contexts, stop));
+const WRITES: Key<NonZeroUsize> = Key::new("concurrentWrites", "16", "How many pods are bound or marked at once");
+const FIRST_RETRY: Key<Duration> = setting::FIRST_RETRY.with_default("1s");
+const LONGEST_RETRY: Key<Duration> = setting::LONGEST_RETRY.with_default("10s");
+
+struct Pace {
+    most_writes: usize,
+    backoff: Backoff,
+}
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let (nodes, pods) = manager.informer().zip(manager.informer()).context("nodes and pods must be cached")?;
+    let backoff = Backoff::new(settings.get(&FIRST_RETRY)?, settings.get(&LONGEST_RETRY)?);
+    let pace = Pace { most_writes: settings.get(&WRITES)?.get(), backoff };
+    let contexts = manager.contexts(REGISTRATION.name, RunsOn::Leader);
+    manager.add_task(REGISTRATION.name, RunsOn::Leader, |stop| run(nodes, pods, pace, contexts, stop));
+    Ok(())
 }
 
 async fn run(
     nodes: Informer<Node>,
     pods: Informer<Pod>,
+    pace: Pace,
     contexts: impl Fn() -> Context<()>,
     mut stop: BoxFuture<'static, ()>,
-) -> Result<(), SyncError> {
-    tokio::select! {
-        synced = try_join(nodes.wait_for_sync(SYNC_TIMEOUT), pods.wait_for_sync(SYNC_TIMEOUT)) => synced?,
-        () = &mut stop => return Ok(()),
-    };
-
+) -> Result<(), Infallible> {
     let (mut node_events, mut pod_events) = (nodes.subscribe(), pods.subscribe());
     let (mut writes, mut backoffs) = (FuturesUnordered::new(), FuturesUnordered::new());
     let mut model = Model::default();
     loop {
         // No decision is made while there is news that could change it.
         while node_events.lag().events + pod_events.lag().events == 0
-            && writes.len() < MOST_WRITES_AT_ONCE
+            && writes.len() < pace.most_writes
             && let Some(decision) = model.decide()
         {
             writes.push(carry_out(decision, contexts()));
@@ -67,10 +92,7 @@ async fn run(
             },
             Some(outcome) = writes.next() => {
                 if let Err(uid) = outcome && let Some(failures) = model.write_failed(&uid) {
-                    backoffs.push(async move {
-                        sleep(BACKOFF.delay(failures)).await;
-                        uid
-                    });
+                    backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| uid));
                 }
             }
             Some(uid) = backoffs.next() => model.retry(&uid),

@@ -1,0 +1,76 @@
+//! `lookout manifests`
+
+mod rights;
+mod workload;
+
+use std::num::NonZeroUsize;
+
+use kube_lookout_controllers::{Registration, Selection};
+use serde_json::{Value, json};
+
+use crate::config::ConfigFile;
+use crate::{output, usage};
+
+#[derive(clap::Args)]
+pub(crate) struct Manifests {
+    /// The controllers to run, separated by commas: `*` is the defaults, and `-NAME` removes one
+    #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
+    controllers: Selection,
+    #[command(flatten)]
+    config: ConfigFile,
+    /// An image that has `lookout` on its PATH
+    #[arg(long, default_value = concat!("lookout:", env!("CARGO_PKG_VERSION")), value_parser = image)]
+    image: String,
+    /// The namespace of the Deployment and of its Leases
+    #[arg(long, short, value_name = "NS", default_value = "kube-system", value_parser = usage::label)]
+    namespace: String,
+    /// The name of the objects and of the Lease, to tell two installations apart
+    #[arg(long, default_value = "lookout", value_parser = usage::label)]
+    name: String,
+    /// How many replicas to run
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    replicas: u8,
+    /// Split namespaces into this many shards, and spread those over the replicas
+    #[arg(long, value_name = "N", value_parser = usage::shards)]
+    shards: Option<NonZeroUsize>,
+    /// Print only the CustomResourceDefinitions
+    #[arg(long)]
+    crds_only: bool,
+}
+
+impl Manifests {
+    pub(crate) async fn run(self) -> anyhow::Result<()> {
+        let config = self.config.read().await?;
+        let mut objects: Vec<_> =
+            self.controllers.controllers().flat_map(Registration::definitions).map(|it| json!(it)).collect();
+        if !self.crds_only {
+            // Deleting the manifests must not try to delete one of the cluster's own.
+            let is_built_in = ["default", "kube-system", "kube-public", "kube-node-lease"].contains(&&*self.namespace);
+            objects.extend(
+                (!is_built_in)
+                    .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})),
+            );
+            objects.extend(rights::objects(&self));
+            objects.extend(workload::objects(&self, &config)?);
+        } else if objects.is_empty() {
+            tracing::info!("these controllers have no custom resources");
+        }
+        let documents = objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)));
+        output::print(documents.collect::<anyhow::Result<String>>()?).await
+    }
+
+    fn labels(&self) -> Value {
+        json!({"app.kubernetes.io/name": "lookout", "app.kubernetes.io/instance": self.name})
+    }
+
+    fn metadata(&self, namespace: Option<&str>, name: &str) -> Value {
+        let mut metadata = json!({"name": name, "labels": self.labels()});
+        namespace.inspect(|namespace| metadata["namespace"] = json!(namespace));
+        metadata
+    }
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    let is_reference = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c));
+    is_reference.then(|| text.into()).ok_or("expected a reference such as registry.example/lookout:1.2")
+}

@@ -1,0 +1,58 @@
+//! A ServiceAccount, and no more RBAC than its controllers declare.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::Manifests;
+use crate::run::upstream;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+
+pub(super) fn objects(manifests: &Manifests) -> Vec<Value> {
+    let Manifests { name, namespace, .. } = manifests;
+    let account =
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": manifests.metadata(Some(namespace), name)});
+    let leases = |verbs: &[&str], only: Option<&str>| {
+        let mut rule = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs});
+        only.inspect(|name| rule["resourceNames"] = json!([name]));
+        rule
+    };
+    let election = match manifests.shards {
+        // Each replica has a Lease with a random name.
+        Some(_) => vec![leases(&["get", "list", "create", "update", "delete"], None)],
+        // RBAC cannot tie a create to a name.
+        None => vec![leases(&["get", "update"], Some(name)), leases(&["create"], None)],
+    };
+    // These lie outside the namespace, so their names must tell installations in two namespaces apart.
+    let unique = format!("{name}:{namespace}");
+    let grants = [
+        grant(manifests, None, &unique, &controller_rules(manifests)),
+        grant(manifests, Some(namespace), name, &election),
+        grant(manifests, Some(upstream::NAMESPACE), &unique, &[leases(&["get"], Some(upstream::LEASE))]),
+    ];
+    std::iter::once(account).chain(grants.into_iter().flatten()).collect()
+}
+
+fn controller_rules(manifests: &Manifests) -> Vec<Value> {
+    let mut verbs = BTreeMap::<_, BTreeSet<&str>>::new();
+    for permission in manifests.controllers.controllers().flat_map(|controller| controller.permissions) {
+        verbs.entry((permission.group, permission.resource)).or_default().extend(permission.verbs);
+    }
+    let rule = |((group, resource), verbs)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    verbs.into_iter().map(rule).collect()
+}
+
+/// A role and its binding, in a namespace or throughout the cluster.
+fn grant(manifests: &Manifests, namespace: Option<&str>, name: &str, rules: &[Value]) -> [Value; 2] {
+    let (version, metadata) = (format!("{RBAC}/v1"), manifests.metadata(namespace, name));
+    let kind = if namespace.is_some() { "Role" } else { "ClusterRole" };
+    let binding = json!({
+        "apiVersion": version,
+        "kind": format!("{kind}Binding"),
+        "metadata": metadata,
+        "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": manifests.name, "namespace": manifests.namespace}],
+    });
+    [json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}), binding]
+}

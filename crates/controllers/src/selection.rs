@@ -1,0 +1,118 @@
+use std::fmt;
+use std::str::FromStr;
+
+use kube_lookout::Manager;
+
+use crate::{CONTROLLERS, Config, Registration};
+
+/// Some controllers, parsed from a list such as `*,scheduler,-replicaset`: `*` is the defaults, and `-` removes one.
+#[derive(Debug, Clone)]
+pub struct Selection {
+    defaults: bool,
+    named: Vec<&'static str>,
+    removed: Vec<&'static str>,
+}
+
+/// A list of controllers that cannot be used.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct SelectionError(pub(crate) String);
+
+/// A controller cannot be set up.
+#[derive(Debug, thiserror::Error)]
+#[error("the {controller} controller cannot start")]
+pub struct StartError {
+    controller: &'static str,
+    source: Box<dyn std::error::Error + Send + Sync>,
+}
+
+impl Selection {
+    /// Whether the list had `*`.
+    pub fn has_defaults(&self) -> bool {
+        self.defaults
+    }
+
+    /// Makes `*` include one more controller, unless the list removes it.
+    pub fn with_default(mut self, name: &str) -> Result<Self, SelectionError> {
+        self.named.extend(Some(find(name)?).filter(|_| self.defaults));
+        Ok(self)
+    }
+
+    /// The controllers, in the order of [`CONTROLLERS`].
+    pub fn controllers(&self) -> impl Iterator<Item = &'static Registration> {
+        CONTROLLERS.iter().filter(|Registration { name, on_by_default, .. }| {
+            (self.named.contains(name) || (self.defaults && *on_by_default)) && !self.removed.contains(name)
+        })
+    }
+
+    /// Whether it has the controller of this name.
+    pub fn includes(&self, name: &str) -> bool {
+        self.controllers().any(|controller| controller.name == name)
+    }
+
+    /// Adds them to a manager, which must cache the kinds that they watch.
+    pub fn add_to(&self, manager: &Manager, config: &Config) -> Result<(), StartError> {
+        self.controllers().try_for_each(|controller| {
+            let added = (controller.add_to)(manager, config.of(controller));
+            added.map_err(|cause| StartError { controller: controller.name, source: cause.into() })
+        })
+    }
+
+    /// A list that parses to the same. Unlike the list of names, it keeps `*`.
+    pub fn as_list(&self) -> String {
+        let kept = self.defaults.then_some("*").into_iter().chain(self.named.iter().copied()).map(String::from);
+        kept.chain(self.removed.iter().map(|name| format!("-{name}"))).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl FromStr for Selection {
+    type Err = SelectionError;
+
+    fn from_str(list: &str) -> Result<Self, SelectionError> {
+        let mut selection = Self { defaults: false, named: Vec::new(), removed: Vec::new() };
+        for item in list.split(',').map(str::trim) {
+            match item.strip_prefix('-') {
+                Some(name) => selection.removed.push(find(name)?),
+                None if item == "*" => selection.defaults = true,
+                None => selection.named.push(find(item)?),
+            }
+        }
+        if selection.controllers().next().is_none() && !selection.defaults {
+            return Err(SelectionError("this selects no controller; `*` stands for the defaults".into()));
+        }
+        Ok(selection)
+    }
+}
+
+/// The names, separated by commas.
+impl fmt::Display for Selection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.controllers().map(|controller| controller.name).collect::<Vec<_>>().join(","))
+    }
+}
+
+fn find(name: &str) -> Result<&'static str, SelectionError> {
+    Registration::named(name).map(|controller| controller.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_add_to_and_take_from_the_defaults() {
+        let selected = |list: &str| list.parse::<Selection>().unwrap().with_default("scheduler").unwrap().to_string();
+        assert_eq!(selected("*"), "replicaset,scheduler,serviceaccount");
+        assert_eq!(selected("-scheduler, *"), "replicaset,serviceaccount");
+        assert_eq!(selected("serviceaccount,replicaset,replicaset"), "replicaset,serviceaccount");
+    }
+
+    #[test]
+    fn a_list_that_names_nothing_real_is_refused() {
+        for (list, cause) in
+            [("replicasets", "\"replicasets\""), ("*,-x", "\"x\""), ("", "\"\""), ("-scheduler", "selects no")]
+        {
+            assert!(list.parse::<Selection>().unwrap_err().to_string().contains(cause), "{list}");
+        }
+    }
+}

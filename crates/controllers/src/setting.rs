@@ -1,0 +1,106 @@
+//! Settings, as controllers declare them, and the values that they can have.
+
+use std::marker::PhantomData;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use serde_json::Value;
+
+const LARGEST_COUNT: usize = 10_000;
+const LONGEST: Duration = Duration::from_secs(8760 * 3600);
+
+pub(crate) const WORKERS: Key<NonZeroUsize> = Key::new("workers", "5", "How many objects are reconciled at once");
+pub(crate) const TIMEOUT: Key<Duration> = Key::new("timeout", "5m", "How long one pass may take");
+pub(crate) const SYNC_TIMEOUT: Key<Duration> = Key::new("syncTimeout", "2m", "How long its caches may take to fill");
+pub(crate) const FIRST_RETRY: Key<Duration> =
+    Key::new("firstRetryDelay", "5ms", "The wait after one failure, which then doubles");
+pub(crate) const LONGEST_RETRY: Key<Duration> =
+    Key::new("longestRetryDelay", "16m40s", "The longest wait after a failure");
+
+/// Those of every controller that has a queue, which [`Settings::tune`](crate::config::Settings::tune) applies.
+pub(crate) const OF_A_QUEUE: &[Setting] =
+    &[WORKERS.setting, TIMEOUT.setting, SYNC_TIMEOUT.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting];
+
+/// Something that a controller's part of the config may have.
+#[derive(Debug, Clone, Copy)]
+pub struct Setting {
+    /// In camelCase.
+    pub name: &'static str,
+    /// As it would be written. `None` if the setting must be given.
+    pub default: Option<&'static str>,
+    /// What it does, in a line.
+    pub summary: &'static str,
+    pub(crate) expected: &'static str,
+    pub(crate) accepts: fn(&Value) -> bool,
+}
+
+/// A setting, with the type of its value.
+pub(crate) struct Key<T> {
+    pub(crate) setting: Setting,
+    value: PhantomData<T>,
+}
+
+pub(crate) trait FromConfig: Sized {
+    /// It follows "must be".
+    const EXPECTED: &'static str;
+
+    fn read(value: &Value) -> Option<Self>;
+}
+
+impl<T: FromConfig> Key<T> {
+    pub(crate) const fn new(name: &'static str, default: &'static str, summary: &'static str) -> Self {
+        let accepts = |value: &Value| T::read(value).is_some();
+        Self {
+            setting: Setting { name, default: Some(default), summary, expected: T::EXPECTED, accepts },
+            value: PhantomData,
+        }
+    }
+
+    pub(crate) const fn with_default(self, default: &'static str) -> Self {
+        Self { setting: Setting { default: Some(default), ..self.setting }, ..self }
+    }
+}
+
+impl FromConfig for NonZeroUsize {
+    const EXPECTED: &'static str = "a whole number from 1 to 10000";
+
+    /// Templates often quote a number.
+    fn read(value: &Value) -> Option<Self> {
+        let count = value.as_str().map_or_else(|| value.as_u64()?.try_into().ok(), |text| text.parse().ok())?;
+        Self::new(count).filter(|count| count.get() <= LARGEST_COUNT)
+    }
+}
+
+impl FromConfig for Duration {
+    const EXPECTED: &'static str = "a duration such as 10s or 1m30s, above 0 and at most 8760h";
+
+    fn read(value: &Value) -> Option<Self> {
+        parse_duration(value.as_str()?).filter(|duration| !duration.is_zero() && *duration <= LONGEST)
+    }
+}
+
+/// Reads a duration as Go writes it, such as `1m30s`.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    if text == "0" { Some(Duration::ZERO) } else { text.parse::<SignedDuration>().ok()?.try_into().ok() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CONTROLLERS;
+
+    #[test]
+    fn durations_are_read_as_in_go() {
+        let millis = |text| parse_duration(text).map(|duration| duration.as_millis());
+        assert_eq!(["0", "250ms", "1.5s", "1m30s", "2h"].map(millis), [0, 250, 1500, 90_000, 7_200_000].map(Some));
+        assert_eq!(["", "10", "-1s", "1d", "soon"].map(millis), [None; 5]);
+    }
+
+    #[test]
+    fn every_default_is_a_value_that_its_setting_accepts() {
+        for setting in CONTROLLERS.iter().flat_map(|controller| controller.settings()) {
+            assert!(setting.default.is_none_or(|default| (setting.accepts)(&default.into())), "{setting:?}");
+        }
+    }
+}
