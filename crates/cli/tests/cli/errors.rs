@@ -7,7 +7,7 @@ use crate::CLUSTER;
 use crate::process::{assert_fails, lookout, success};
 
 /// The cluster's kubeconfig with one value replaced.
-fn kubeconfig_with(pointer: &str, value: impl Into<Value>) -> tempfile::NamedTempFile {
+pub(crate) fn kubeconfig_with(pointer: &str, value: impl Into<Value>) -> tempfile::NamedTempFile {
     let mut config: Value = serde_json::from_slice(&fs::read(CLUSTER.kubeconfig()).unwrap()).unwrap();
     *config.pointer_mut(pointer).unwrap() = value.into();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -4,10 +4,13 @@ mod decode;
 mod dev;
 mod errors;
 mod faults;
+mod manifests;
 mod memory;
 mod process;
+mod replicas;
 mod run;
 mod watch;
+mod workload;
 
 use std::sync::LazyLock;
 

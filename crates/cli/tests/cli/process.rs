@@ -64,8 +64,35 @@ impl Running {
 
     /// Sends a signal, and gives the exit code.
     pub(crate) fn end(&mut self, signal: &str) -> Option<i32> {
-        success(Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.child.id())]));
+        self.signal(signal);
         self.child.wait().unwrap().code()
+    }
+
+    pub(crate) fn signal(&self, signal: &str) {
+        success(Command::new("sh").args(["-c", &format!("kill -{signal} {}", self.child.id())]));
+    }
+
+    /// Waits for the log to name the admin address.
+    pub(crate) fn admin(&mut self) -> Admin {
+        let line = self.stderr.until("serving metrics");
+        let port: String = line.split_once("127.0.0.1:").unwrap().1.chars().take_while(char::is_ascii_digit).collect();
+        Admin(format!("http://127.0.0.1:{port}"))
+    }
+}
+
+pub(crate) struct Admin(String);
+
+impl Admin {
+    pub(crate) fn get(&self, path: &str) -> String {
+        let agent = ureq::Agent::from(ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build());
+        agent.get(format!("{}{path}", self.0)).call().unwrap().body_mut().read_to_string().unwrap()
+    }
+
+    /// The sum of the series that have all these texts.
+    pub(crate) fn metric(&self, texts: &[&str]) -> u64 {
+        let page = self.get("/metrics");
+        let series = page.lines().filter(|line| !line.starts_with('#') && texts.iter().all(|text| line.contains(text)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 }
 

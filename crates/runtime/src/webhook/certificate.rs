@@ -86,14 +86,19 @@ impl Served {
         let mut last_complaint = None;
         loop {
             sleep(RELOAD_PERIOD).await;
-            let files = self.files.clone();
-            let Ok(read) = spawn_blocking(move || files.read()).await else { continue };
-            let complaint = read.map(|pair| self.replace(pair)).err().map(|error| error.to_string());
+            let complaint = self.reload().await;
             if let Some(complaint) = complaint.as_ref().filter(|_| complaint != last_complaint) {
                 tracing::warn!("{complaint}; still serving the last good certificate");
             }
             last_complaint = complaint;
         }
+    }
+
+    /// Gives what is wrong with the files.
+    async fn reload(&self) -> Option<String> {
+        let files = self.files.clone();
+        let read = spawn_blocking(move || files.read()).await.ok()?;
+        read.map(|pair| self.replace(pair)).err().map(|error| error.to_string())
     }
 
     fn replace(&self, pair: Arc<CertifiedKey>) {
@@ -134,4 +139,25 @@ fn unusable(path: &Path, cause: &str) -> WebhookError {
 #[allow(deprecated, reason = "kube's TLS is built on ring")]
 fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_last_good_pair_is_served_until_both_new_files_are_there() {
+        let folder = tempfile::tempdir().unwrap();
+        let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["localhost".into()]).unwrap());
+        let write = |name: &str, pem: String| std::fs::write(folder.path().join(name), pem).unwrap();
+        write("tls.crt", format!("\u{feff}{}", old.cert.pem().replace('\n', "\r\n")));
+        write("tls.key", old.signing_key.serialize_pem());
+        let served = Served::load(Certificate::in_directory(&folder)).unwrap();
+        let current = || served.current.0.lock().cert[0].clone();
+
+        write("tls.crt", new.cert.pem());
+        assert!(served.reload().await.unwrap().contains("is not the key of") && current() == *old.cert.der());
+        write("tls.key", new.signing_key.serialize_pem());
+        assert!(served.reload().await.is_none() && current() == *new.cert.der());
+    }
 }

@@ -6,6 +6,7 @@ mod controller;
 mod every_resource;
 mod faults;
 mod live;
+mod manager;
 mod mirror;
 mod queue;
 mod reflector;

@@ -56,7 +56,7 @@ fn install(definition: &str, name: &str) {
 
 impl Rig {
     /// A manager of its namespace, through its proxy.
-    async fn manager(&self) -> Builder {
+    pub(crate) async fn manager(&self) -> Builder {
         Manager::builder("test")
             .client(self.proxy.client().await.unwrap())
             .scope(Scope::namespaces([self.kubectl.namespace()]))
@@ -84,12 +84,12 @@ impl Rig {
         self.kubectl.apply(gadget.to_string()).unwrap();
     }
 
-    async fn prints(&self, line: &str, expected: &str) {
+    pub(crate) async fn prints(&self, line: &str, expected: &str) {
         eventually(expected, async || self.kubectl.run(line.split(' ')).unwrap_or_else(|error| error.to_string()))
             .await;
     }
 
-    fn take_writes(&self) -> Vec<Request> {
+    pub(crate) fn take_writes(&self) -> Vec<Request> {
         self.proxy.take_requests().into_iter().filter(Request::is_write).collect()
     }
 }
@@ -103,22 +103,22 @@ fn start<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + '
 }
 
 /// What reconcilers say of their passes.
-struct Passes<T = String>(UnboundedReceiver<T>);
+pub(crate) struct Passes<T = String>(UnboundedReceiver<T>);
 
-fn passes<T>() -> (UnboundedSender<T>, Passes<T>) {
+pub(crate) fn passes<T>() -> (UnboundedSender<T>, Passes<T>) {
     let (sender, receiver) = unbounded_channel();
     (sender, Passes(receiver))
 }
 
 impl<T> Passes<T> {
-    async fn next(&mut self) -> T {
+    pub(crate) async fn next(&mut self) -> T {
         tokio::time::timeout(PATIENCE, self.0.recv()).await.expect("no pass came").unwrap()
     }
 }
 
 impl Passes {
     /// Gives the other passes that came first.
-    async fn until(&mut self, expected: &str) -> Vec<String> {
+    pub(crate) async fn until(&mut self, expected: &str) -> Vec<String> {
         let mut others = Vec::new();
         loop {
             match tokio::time::timeout(PATIENCE, self.0.recv()).await.ok().flatten() {
@@ -130,6 +130,6 @@ impl Passes {
     }
 }
 
-fn name<T: kube::Resource>(object: &Arc<T>) -> &str {
+pub(crate) fn name<T: kube::Resource>(object: &Arc<T>) -> &str {
     object.meta().name.as_deref().unwrap()
 }
