@@ -7,7 +7,7 @@ use kube_lookout::{Controller, Manager};
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().init();
-    let manager = Manager::builder("website-operator").build().await?;
+    let manager = Manager::builder("website-operator").leader_election().build().await?;
     manager.add(Controller::new("websites", operator::reconcile));
     Ok(manager.run().await?)
 }

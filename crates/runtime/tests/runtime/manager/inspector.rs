@@ -63,10 +63,17 @@ async fn the_json_tells_why_a_key_ran_and_has_nothing_from_within_an_object() {
     let (rig, replica) = scene().await;
     let (namespace, steady) = (rig.kubectl.namespace(), runs(&rig, &replica, "steady"));
     let told = |run: &Value| {
-        let text = json!([run["wokenBy"], run["reads"]["listed"], run["writes"]["listed"]]).to_string();
-        text.replace(namespace, "NS").replace(char::is_numeric, "")
+        let steps = ["reads", "writes"].iter().flat_map(|sort| run[sort]["listed"].as_array().unwrap());
+        let steps = steps.map(|note| format!("; {}: {}", note["step"].as_str().unwrap(), note["outcome"]));
+        let text = std::iter::once(run["wokenBy"].to_string()).chain(steps).collect::<String>();
+        text.replace(namespace, "NS").replace(|c: char| c.is_numeric() || c == '"', "")
     };
-    assert_eq!(steady.iter().map(told).collect::<Vec<_>>(), ["", ""]);
+    let expected = [
+        "[secrets NS/source appeared]; get configmaps NS/steady: version ; get secrets NS/source: version ; \
+         create secrets NS/copy: version ",
+        "[the controller started]; get configmaps NS/steady: version ; get secrets NS/source: absent",
+    ];
+    assert_eq!(steady.iter().map(told).collect::<Vec<_>>(), expected);
 
     let overview: Value = serde_json::from_str(&replica.get("/inspector.json").1).unwrap();
     let (controller, informer) = (&overview["controllers"][0], &overview["informers"][0]);
