@@ -161,6 +161,11 @@ impl Tenures {
         self.0.send_modify(|all| granted.into_iter().for_each(|(place, tenure)| all[place] = tenure));
     }
 
+    /// Cancels their work, and leaves their Leases to expire.
+    pub(crate) fn end_all(&self, why: &str) {
+        self.0.borrow().iter().for_each(|tenure| tenure.end(Ending::Lost(why.into())));
+    }
+
     /// It begins as if they had just changed.
     pub(crate) fn follow(&self) -> watch::Receiver<Vec<Arc<Tenure>>> {
         let mut changes = self.0.subscribe();

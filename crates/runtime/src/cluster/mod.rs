@@ -29,7 +29,7 @@ pub(crate) use self::target::Address;
 pub use self::target::{Kind, Name, Target};
 use crate::scope::Namespaces;
 use crate::share::Share;
-use crate::{Informers, ResourceType, Scope};
+use crate::{Informer, Informers, ResourceType, Scope};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
@@ -82,6 +82,18 @@ impl Cluster {
         });
         let running = scopes.filter(|scope| self.informers.is_running(resource, scope.clone()));
         running.map(|scope| self.cache_in(resource, scope)).collect()
+    }
+
+    /// A running informer that has the metadata of all of a resource, within the default namespaces.
+    pub(crate) fn watch_metadata(&self, resource: &ResourceType) -> Informer<()> {
+        let whole = Scope { namespaces: self.terms.default_scope.namespaces.clone(), ..Scope::all_namespaces() };
+        let scopes = [whole.clone(), whole.clone().metadata_only()];
+        let shared = scopes.into_iter().find(|scope| self.informers.is_running(resource, scope.clone()));
+        // No cache has this scope, so a write to the resource cannot keep the informer running.
+        let own = || whole.metadata_only().dropping("metadata.annotations").expect("the path is well formed");
+        let informer = self.informers.get_as(resource.clone(), shared.unwrap_or_else(own));
+        informer.start();
+        informer
     }
 
     /// Those that some controller or task relies on.

@@ -7,6 +7,7 @@ use http::Method;
 use http::header::CONTENT_TYPE;
 use kube_lookout_wire::{MAX_OBJECT_BYTES, RawObject};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::redact::redact;
 use super::{Address, Cause, Error, Result};
@@ -24,6 +25,8 @@ const JSON: &str = "application/json";
 #[derive(Clone)]
 pub(crate) struct Server {
     pub(crate) client: kube::Client,
+    /// Ends every write, once a stopping manager can wait no longer.
+    pub(crate) halted: CancellationToken,
 }
 
 /// A request about one object.
@@ -40,7 +43,7 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// `verb` is `get`, `create`, `delete`, or any word for a patch.
+    /// `verb` is `get`, `create`, `replace`, `delete`, or any word for a patch.
     pub(crate) fn new(verb: &'static str, address: Address, body: Value) -> Self {
         let (subresource, field_manager, force, is_dry_run) = Default::default();
         Self { verb, address, subresource, field_manager, force, is_dry_run, content_type: JSON, body }
@@ -65,6 +68,7 @@ impl Call {
         let method = match self.verb {
             "get" => Method::GET,
             "create" => Method::POST,
+            "replace" => Method::PUT,
             "delete" => Method::DELETE,
             _ => Method::PATCH,
         };
@@ -84,12 +88,12 @@ impl Call {
 
 impl Server {
     pub(crate) fn new(client: kube::Client) -> Self {
-        Self { client }
+        Self { client, halted: CancellationToken::new() }
     }
 
     pub(crate) async fn send(&self, call: &Call) -> Result<Value> {
         let exchange = async {
-            let body = if call.body.is_null() { Vec::new() } else { call.body.to_string().into() };
+            let body = if call.body.is_null() { Vec::new() } else { as_go_writes(&call.body).into() };
             let response = transport::send(&self.client, call.request()?, body).await?;
             let reply = transport::read_body(response, MAX_OBJECT_BYTES).await?;
             serde_json::from_slice(&reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
@@ -103,8 +107,12 @@ impl Server {
         if !tenure.is_sure() {
             return Err(Error::refused(call.step(), tenure.doubt()));
         }
-        let abandoned = || Err(Error::new(call.step(), Cause::Request(SourceError::Connection(tenure.doubt()))));
-        tenure.while_sure(self.send(call)).await.unwrap_or_else(abandoned)
+        let abandoned = |why: String| Err(Error::new(call.step(), Cause::Request(SourceError::Connection(why))));
+        tokio::select! {
+            biased;
+            () = self.halted.cancelled() => abandoned("the manager has stopped".into()),
+            sent = tenure.while_sure(self.send(call)) => sent.unwrap_or_else(|| abandoned(tenure.doubt())),
+        }
     }
 
     pub(crate) async fn get(&self, address: &Address) -> Result<Option<Value>> {
@@ -140,6 +148,15 @@ impl Server {
             Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause }.into()
         })
     }
+}
+
+/// The server keeps a raw field, such as a ControllerRevision's `data`, as it was sent, and Go compares those bytes.
+fn as_go_writes(body: &Value) -> String {
+    let escape = |text: String, character: char| match text.contains(character) {
+        true => text.replace(character, &format!("\\u{:04x}", u32::from(character))),
+        false => text,
+    };
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(body.to_string(), escape)
 }
 
 /// A member of an object's metadata, or nothing.

@@ -63,6 +63,11 @@ impl<T: Kind> Target<T> {
 }
 
 impl<T> Target<T> {
+    /// Whichever object has this name, of a resource that has no Rust type. `T` is any view of it.
+    pub fn dynamic(resource: ResourceType, namespace: &str, name: &str) -> Self {
+        Self::new(Address::new(resource, namespace, name), None, None)
+    }
+
     /// Only the object that has this UID.
     #[must_use]
     pub fn with_uid(self, uid: &str) -> Self {

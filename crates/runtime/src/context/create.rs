@@ -31,7 +31,27 @@ impl<T, S> Context<T, S> {
         name: &str,
         body: impl Serialize,
     ) -> Result<Value> {
-        let mut write = Write::to(target.into(), "create", Value::Null);
+        self.send_to_subresource("create", target.into(), name, body).await
+    }
+
+    /// Puts a subresource, such as `scale`, and gives the reply. Only a `resourceVersion` in the body guards it.
+    pub async fn replace_subresource<K>(
+        &self,
+        target: impl Into<Target<K>>,
+        name: &str,
+        body: impl Serialize,
+    ) -> Result<Value> {
+        self.send_to_subresource("replace", target.into(), name, body).await
+    }
+
+    async fn send_to_subresource<K>(
+        &self,
+        verb: &'static str,
+        target: Target<K>,
+        name: &str,
+        body: impl Serialize,
+    ) -> Result<Value> {
+        let mut write = Write::to(target, verb, Value::Null);
         write.call.subresource = Some(name.into());
         write.call.body = serde_json::to_value(body).map_err(|error| Error::refused(write.call.step(), error))?;
         self.pass.send(write).await

@@ -7,6 +7,7 @@ mod children;
 mod create;
 mod delete;
 pub(crate) mod difference;
+mod dynamic;
 mod expect;
 mod manifest;
 mod memory;
@@ -34,6 +35,7 @@ use self::read::Reading;
 pub use self::slow_start::slow_start;
 pub(crate) use self::trail::Trail;
 pub use self::update::Updating;
+use crate::Object;
 pub use crate::cluster::{Error, Indexer, Kind, Name, Target};
 use crate::events::{Event, Recorder};
 
@@ -93,6 +95,12 @@ impl<T, S> Context<T, S> {
 }
 
 impl<T: Kind, S> Context<T, S> {
+    /// The object being reconciled, with this pass's own writes to it. A [view](Object::view) of it can have fields that
+    /// `T` lacks.
+    pub fn object(&self) -> Object<T> {
+        Object::new(self.pass.subject().entry)
+    }
+
     /// Records an Event about the object being reconciled. It never waits.
     pub fn record(&self, event: Event) {
         self.recorder().record(&self.pass.subject(), event);

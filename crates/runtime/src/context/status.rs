@@ -2,10 +2,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::Patch;
 use super::apply::apply_call;
+use super::difference::merge_patch;
 use super::{Context, Kind, Manifest, Target};
 use crate::cluster::{Call, Error, Result};
 
@@ -27,6 +30,26 @@ impl<T: Kind, S> Context<T, S> {
         let call = Call { subresource: Some("status".into()), ..apply_call(address, body) };
         // A UID would not do: the server lets a status write that has only a dead UID through.
         self.pass.apply(call, Some(subject.entry.clone()), Some(subject.resource_version())).await
+    }
+
+    /// Makes the status of the object being reconciled equal to this one, unless it is already, and gives whether it wrote.
+    ///
+    /// Unlike an apply, it sends nothing after a restart, and removes what another manager wrote before a takeover. Fields
+    /// that `U` lacks are kept. It conflicts as [`apply_status`](Self::apply_status) does.
+    pub async fn set_status<U: Serialize + DeserializeOwned>(&self, status: &U) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct View<U> {
+            status: Option<U>,
+        }
+        let subject = self.pass.subject();
+        let refuse = |error| Error::refused(format_args!("set status of {}", Target::from(&subject).address), error);
+        let old = serde_json::to_value(subject.view::<View<U>>()?.status).map_err(refuse)?;
+        let new = serde_json::to_value(status).map_err(refuse)?;
+        if old == new {
+            return Ok(false);
+        }
+        let patch = Patch::Merge(json!({"status": merge_patch(&old, &new)}));
+        self.patch(&subject, patch).subresource("status").send().await.map(|_| true)
     }
 
     /// A condition for the status of the object being reconciled, with its `observedGeneration`. It keeps the

@@ -100,7 +100,8 @@ impl<T: Kind, S: Send + Sync + 'static, E: ReconcileError> Controller<T, S, E> {
     /// Is told, with its last known state, when an object that had a pass has been deleted or has left the scope. It is
     /// retried if it fails, and comes before the first pass over a successor of the same name.
     ///
-    /// Nothing is told of what went while the process was not running: for that, use a [finalizer](Self::finalizer).
+    /// Nothing is told of what went while the process was not running, or while its shard was moving: for that,
+    /// use a [finalizer](Self::finalizer).
     pub fn on_gone<F>(mut self, gone: impl Fn(Object<T>, Context<(), S>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,

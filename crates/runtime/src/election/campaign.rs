@@ -14,11 +14,11 @@ use super::ElectionError;
 use super::balance::{Moves, balance};
 use super::keeper::Keeper;
 use super::leases::{Leases, Result, is_race};
-use super::seat::Seat;
+use super::seat::{Seat, Terms};
 use super::standing::{Role, Standing};
 use crate::cluster::{Cluster, text};
 use crate::source::SourceError;
-use crate::tenure::{Ending, Tenure};
+use crate::tenure::Tenure;
 
 pub(crate) struct Campaign {
     standing: Arc<Standing>,
@@ -31,6 +31,7 @@ pub(crate) struct Campaign {
     /// The last error, and since when rounds have failed in that way.
     failing: Option<(SourceError, Instant)>,
     is_held_back: bool,
+    last_look: Instant,
 }
 
 struct Kept {
@@ -46,7 +47,7 @@ impl Campaign {
         let timeout = standing.renewal_timeout().max(Duration::from_secs(1));
         let leases = Leases::new(cluster.server.client.clone(), &standing.namespace, timeout);
         let (seats, kept, failing, is_held_back) = Default::default();
-        Self { standing, cluster, leases, seats, kept, failing, is_held_back }
+        Self { standing, cluster, leases, seats, kept, failing, is_held_back, last_look: Instant::now() }
     }
 
     /// Takes Leases until `stop`, which it also cancels if it fails. It renews them until `resign`, and then releases them.
@@ -64,15 +65,23 @@ impl Campaign {
             first_round.cancel();
             stop.run_until_cancelled(sleep_until(if outcome.is_ok() { next } else { Instant::now() })).await;
         }
-        if let Err(ElectionError::Disagreement { .. }) = outcome {
-            self.kept.values().for_each(|kept| kept.tenure.end(Ending::Lost("is left to other replicas".into())));
-        }
         first_round.cancel();
         stop.cancel();
+        resign.run_until_cancelled(self.keep_watch()).await;
         resign.cancelled().await;
         self.kept.values().for_each(|kept| kept.tenure.close());
         join_all(self.kept.into_values().map(|kept| kept.task)).await;
         outcome
+    }
+
+    /// While work drains, a leader with other terms may come, which counts on being seen.
+    async fn keep_watch(&mut self) {
+        while self.standing.share.is_some() && !self.kept.is_empty() {
+            if self.look().await.is_ok() && self.check_agreement().is_err() {
+                return;
+            }
+            sleep_until(Instant::now() + self.standing.retry_period / 2).await;
+        }
     }
 
     async fn round(&mut self) -> std::result::Result<(), ElectionError> {
@@ -100,7 +109,13 @@ impl Campaign {
     async fn look(&mut self) -> Result<()> {
         let standing = self.standing.clone();
         if standing.share.is_some() {
-            let listed = self.leases.list().await?.into_iter().map(|lease| (text(&lease, "name").to_owned(), lease));
+            let (began, listed) = (Instant::now(), self.leases.list().await);
+            if listed.is_ok() {
+                self.last_look = began;
+            } else if self.last_look.elapsed() > standing.renew_deadline {
+                standing.shards.end_all("is dropped, as the other replicas cannot be seen");
+            }
+            let listed = listed?.into_iter().map(|lease| (text(&lease, "name").to_owned(), lease));
             let mut listed: BTreeMap<_, _> = listed.filter(|(name, _)| standing.role_of(name).is_some()).collect();
             listed.keys().for_each(|name| _ = self.seat(name));
             self.seats.iter_mut().for_each(|(name, seat)| seat.observe(listed.remove(name), Instant::now()));
@@ -121,13 +136,18 @@ impl Campaign {
 
     /// Gives false while a replica with other terms may still be acting, and fails once it is seen to be alive.
     fn check_agreement(&mut self) -> std::result::Result<bool, ElectionError> {
-        let (me, now) = (&self.standing.candidate, Instant::now());
-        let mut doubted = None;
-        for seat in self.seats.values() {
-            let dissent = seat.rival(me, now).zip(seat.terms().filter(|terms| *terms != me.terms));
-            let Some((holder, theirs)) = dissent else { continue };
-            // A replica that is at work gives way only to a leader.
-            if seat.was_seen_to_change() && (self.kept.is_empty() || seat.name == self.standing.name) {
+        let (standing, mut doubted) = (self.standing.clone(), None);
+        let (me, is_at_work) =
+            (&standing.candidate, standing.lead.get(0).is_sure() || !standing.shards.open_places().is_empty());
+        for (seat, holder, theirs) in self.dissenters() {
+            let gives_way = match standing.role_of(&seat.name) {
+                Some(Role::Lead) => true,
+                // Of two that have only just joined, one must stay.
+                Some(Role::Member) => !is_at_work && (self.kept.is_empty() || holder < standing.identity()),
+                _ => !is_at_work,
+            };
+            if gives_way && seat.was_seen_to_change() {
+                standing.abandon("is left to other replicas");
                 let (lease, holder) = (self.path(&self.standing.name), holder.into());
                 return Err(ElectionError::Disagreement {
                     lease,
@@ -143,6 +163,14 @@ impl Campaign {
         }
         self.is_held_back = doubted.is_some();
         Ok(!self.is_held_back)
+    }
+
+    /// The Leases that are held on other terms.
+    fn dissenters(&self) -> impl Iterator<Item = (&Seat, &str, Terms)> {
+        let (me, now) = (&self.standing.candidate, Instant::now());
+        self.seats.values().filter_map(move |seat| {
+            Some((seat, seat.rival(me, now)?, seat.terms().filter(|terms| *terms != me.terms)?))
+        })
     }
 
     async fn contend(&mut self) -> Result<()> {
@@ -164,6 +192,11 @@ impl Campaign {
         }
         if self.is_free(Role::Member) {
             self.claim(Role::Member).await?.into_iter().for_each(|won| _ = self.keep(won, Duration::ZERO));
+            // Of two that join at once, at least one now sees the other.
+            self.look().await?;
+            if self.dissenters().next().is_some() {
+                return Ok(());
+            }
         }
         self.rebalance().await?;
         self.sweep().await

@@ -79,6 +79,11 @@ impl Standing {
         self.candidate.terms.shards
     }
 
+    /// `why` follows the name of each Lease.
+    pub(crate) fn abandon(&self, why: &str) {
+        [&self.lead, &self.shards].into_iter().for_each(|tenures| tenures.end_all(why));
+    }
+
     pub(super) fn lease_duration(&self) -> Duration {
         Duration::from_secs(self.candidate.lease_seconds)
     }

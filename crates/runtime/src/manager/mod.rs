@@ -148,6 +148,20 @@ impl Manager {
         Some(cache.informer.cast())
     }
 
+    /// Gives a way to watch resources that are found at run time, within the manager's namespaces.
+    ///
+    /// Each informer has at least the metadata, but for annotations, and stops with its last handle. Where controllers
+    /// already watch the resource, it is theirs. Otherwise `/readyz` does not wait for it.
+    pub fn metadata_informers(&self) -> impl Fn(&ResourceType) -> Informer<()> + Send + Sync + use<> {
+        let cluster = self.cluster.clone();
+        move |resource| cluster.watch_metadata(resource)
+    }
+
+    /// Its client. Neither a Lease nor a dry run guards what is written through it.
+    pub fn client(&self) -> kube::Client {
+        self.cluster.server.client.clone()
+    }
+
     /// Gives contexts for work outside any controller, under this name. Their reads wake nothing. One for the leader
     /// refuses to write unless this replica has led since it was made.
     ///

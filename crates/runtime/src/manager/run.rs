@@ -51,8 +51,8 @@ impl Manager {
 
     /// Runs until `stop` completes, a controller or task cannot go on, or the lead is lost.
     ///
-    /// It then begins no more passes, gives those in flight 25 seconds, and only then releases its Leases. Dropping the
-    /// future cancels the passes instead, and leaves the Leases to expire.
+    /// It then begins no more passes, gives those in flight 25 seconds, and only then releases its Leases. If they
+    /// take longer, or the future is dropped, they are cancelled and the Leases are left to expire.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
         let Self { cluster, recorder, standing, admin, listener, work } = self;
         let Work { runnables, webhooks, handed_out, needs_lead, needs_shards, is_inspected } = work.into_inner();
@@ -85,6 +85,9 @@ impl Manager {
                 stopping.cancelled().await;
                 sleep(PASSES_GRACE).await;
                 tracing::warn!("cancelling the passes that are still in flight");
+                cluster.server.halted.cancel();
+                // A write that was cut off may yet land.
+                candidacy.iter().for_each(|it| it.standing.abandon("is left to expire, as work did not stop"));
             };
             running.take_until(overdue).collect::<Vec<_>>().await.into_iter().find_map(Result::err)
         };

@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 use http::StatusCode;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::Instrument;
 
@@ -22,6 +23,8 @@ use crate::report::report_panic;
 
 /// The API server waits no longer than this.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For all the bodies that one webhook has at once. Any more wait.
+const ROOM_KIB: u32 = 128 << 10;
 
 /// From the `request` of a review to its `response`.
 pub(super) type Handler = Box<dyn Fn(Value) -> BoxFuture<'static, Value> + Send + Sync>;
@@ -37,6 +40,8 @@ pub(super) struct Endpoint {
     protocol: Protocol,
     handler: Handler,
     body_limit: usize,
+    /// In KiB.
+    room: Semaphore,
 }
 
 impl Endpoint {
@@ -45,7 +50,7 @@ impl Endpoint {
             Protocol::Admission => 7 << 20,
             Protocol::Conversion => 128 << 20,
         });
-        Self { path, protocol, handler, body_limit }
+        Self { path, protocol, handler, body_limit, room: Semaphore::new(ROOM_KIB as usize) }
     }
 
     pub(super) fn add_to(self, router: Router) -> Router {
@@ -64,6 +69,8 @@ impl Endpoint {
             Protocol::Admission => "AdmissionReview",
             Protocol::Conversion => "ConversionReview",
         };
+        let size = body.size_hint().upper().unwrap_or(u64::MAX).min(self.body_limit as u64);
+        let _room = self.room.acquire_many(size.div_ceil(1024).min(ROOM_KIB.into()) as u32).await;
         let mut review = self.read(body).await?;
         if review["kind"] != kind || !review["request"]["uid"].is_string() {
             return Err((StatusCode::BAD_REQUEST, format!("the body must be a request of the kind {kind}")));

@@ -203,3 +203,19 @@ async fn what_cannot_work_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pass_that_outlasts_a_stop_can_write_no_more() {
+    let (rig, (sender, mut contexts)) = (Rig::new().await, passes());
+    rig.fill(1).await;
+    let hang = move |_: Arc<ConfigMap>, cx: Context<ConfigMap>| {
+        _ = sender.send(cx);
+        std::future::pending::<Result<Action, Error>>()
+    };
+    let replica = Replica::start(rig.manager().await, |manager| manager.add(Controller::new("test", hang))).await;
+    let cx = contexts.next().await;
+    replica.stop.cancel();
+    replica.outcome().await.unwrap();
+    assert!(cx.delete(&cx.object()).await.unwrap_err().to_string().contains("the manager has stopped"));
+    rig.run("get configmap map-0");
+}

@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::ResourceExt;
@@ -9,6 +10,7 @@ use kube_lookout::election::{Election, shard_of};
 use kube_lookout::{Action, Context, Controller, Scope};
 use kube_lookout_testkit::eventually;
 use kube_lookout_testkit::proxy::Fault;
+use serde_json::json;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Replica, brief_election, is_renewal, lasting_election};
@@ -115,4 +117,44 @@ async fn a_cluster_scoped_kind_cannot_be_sharded() {
         replica.outcome().await.unwrap_err(),
         "the nodes controller cannot be sharded, since nodes have no namespace"
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_two_that_differ_and_join_at_once_one_is_refused_even_if_neither_can_lead() {
+    let (fleet, _passes) = Fleet::new().await;
+    let spec = json!({"holderIdentity": "go", "leaseDurationSeconds": 3600});
+    let lease =
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "test"}, "spec": spec});
+    fleet.rig.kubectl.apply(lease.to_string()).unwrap();
+    // Each then has listed before the other has joined.
+    fleet
+        .rig
+        .proxy
+        .inject(|request| request.path().ends_with("/leases").then_some(Fault::Delay(Duration::from_millis(200))));
+    let join = |who| fleet.join(who, lasting_election(&fleet.rig).agreement(who));
+    let (first, second) = tokio::join!(join("a"), join("b"));
+    eventually(true, async || first.task.is_finished() || second.task.is_finished()).await;
+    let (refused, other) = if first.task.is_finished() { (first, second) } else { (second, first) };
+    assert!(refused.outcome().await.unwrap_err().contains("must agree"));
+    eventually(2., async || other.metric(HELD)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_is_still_draining_stops_at_once_for_a_leader_without_shards() {
+    let (rig, (sender, mut contexts)) = (Rig::new().await, passes());
+    rig.fill(1).await;
+    let hang = move |_: Arc<ConfigMap>, cx: Context<ConfigMap>| {
+        _ = sender.send(cx);
+        std::future::pending::<Result<Action, Error>>()
+    };
+    let builder = rig.manager().await.election(lasting_election(&rig).shards(TWO));
+    let draining = Replica::start(builder, |manager| manager.add(Controller::new("test", hang).sharded())).await;
+    let cx = contexts.next().await;
+    draining.stop.cancel();
+    eventually(503, async || draining.get("/readyz").0).await;
+    let annotations = json!({"lookout/shards": "0", "lookout/written-by": "plain"});
+    let takeover = json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": "plain"}});
+    rig.run(&format!("patch lease test --type=merge -p {takeover}"));
+    draining.outcome().await.unwrap();
+    assert!(cx.delete(&cx.object()).await.unwrap_err().to_string().contains("is left to other replicas"));
 }
