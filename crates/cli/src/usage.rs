@@ -4,10 +4,17 @@ use std::fmt::Display;
 use std::num::NonZeroUsize;
 
 use kube_lookout::election::MOST_SHARDS;
+use kube_lookout_controllers::Selection;
 
 /// Exits as clap does for wrong usage.
 pub(crate) fn refuse(cause: impl Display) -> ! {
     clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{cause}\n")).exit()
+}
+
+pub(crate) fn require_some(selection: &Selection) {
+    if selection.controllers().next().is_none() {
+        refuse("--controllers leaves no controller to run");
+    }
 }
 
 /// The name of a namespace, or of anything else that must be one label of DNS.

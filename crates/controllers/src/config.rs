@@ -1,6 +1,8 @@
 //! The values that a user has given to settings.
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::hash::Hash;
 
 use kube_lookout::controller::ReconcileError;
 use kube_lookout::{Backoff, Controller};
@@ -29,11 +31,14 @@ pub struct ConfigError(String);
 
 /// The part of one controller.
 #[derive(Clone, Copy)]
-pub(crate) struct Settings<'a>(Option<&'a Values>);
+pub(crate) struct Settings<'a> {
+    controller: &'a Registration,
+    values: Option<&'a Values>,
+}
 
 impl Config {
-    pub(crate) fn of(&self, controller: &Registration) -> Settings<'_> {
-        Settings(self.0.get(controller.name))
+    pub(crate) fn of<'a>(&'a self, controller: &'a Registration) -> Settings<'a> {
+        Settings { controller, values: self.0.get(controller.name) }
     }
 }
 
@@ -81,15 +86,17 @@ fn members(map: Value, otherwise: &str) -> Result<impl Iterator<Item = (String, 
 
 impl Settings<'_> {
     pub(crate) fn get<T: FromConfig>(self, key: &Key<T>) -> anyhow::Result<T> {
-        let value = self.given(key).or_else(|| T::read(&key.setting.default?.into()));
+        // A controller may declare a shared setting with a default of its own.
+        let declared = self.controller.settings().find(|setting| setting.name == key.setting.name);
+        let value = self.given(key).or_else(|| T::read(&declared?.default?.into()));
         value.ok_or_else(|| anyhow::anyhow!("its setting {} is required", key.setting.name))
     }
 
     /// Applies the settings [of a queue](crate::setting::OF_A_QUEUE).
-    pub(crate) fn tune<T, S, E: ReconcileError>(
+    pub(crate) fn tune<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
         self,
-        controller: Controller<T, S, E>,
-    ) -> anyhow::Result<Controller<T, S, E>> {
+        controller: Controller<T, S, E, K>,
+    ) -> anyhow::Result<Controller<T, S, E, K>> {
         let backoff = Backoff::new(self.get(&FIRST_RETRY)?, self.get(&LONGEST_RETRY)?);
         let controller = controller.workers(self.get(&WORKERS)?).timeout(self.get(&TIMEOUT)?).limiter(backoff);
         // Left alone, the runtime gives up sooner on a refusal.
@@ -97,6 +104,6 @@ impl Settings<'_> {
     }
 
     fn given<T: FromConfig>(self, key: &Key<T>) -> Option<T> {
-        T::read(self.0?.get(key.setting.name)?)
+        T::read(self.values?.get(key.setting.name)?)
     }
 }

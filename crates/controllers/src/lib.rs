@@ -13,6 +13,8 @@
 
 mod cluster;
 mod config;
+mod kinds;
+mod number;
 mod quantity;
 mod registry;
 mod selection;

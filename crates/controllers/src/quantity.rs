@@ -22,6 +22,15 @@ pub(crate) fn millis(Quantity(text): &Quantity) -> Option<u128> {
     Some(if tens < 0 { scaled.div_ceil(scale) } else { scaled.saturating_mul(scale) })
 }
 
+/// An amount in thousandths, in the form to which the server would bring it.
+pub(crate) fn from_millis(mut amount: u128) -> Quantity {
+    let mut suffixes = &["m", "", "k", "M", "G", "T", "P", "E"][usize::from(amount == 0)..];
+    while amount > 0 && amount.is_multiple_of(1000) && suffixes.len() > 1 {
+        (amount, suffixes) = (amount / 1000, &suffixes[1..]);
+    }
+    Quantity(format!("{amount}{}", suffixes[0]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -35,5 +44,6 @@ mod tests {
             assert_eq!(read(text), Some(expected), "{text}");
         }
         assert_eq!(["", "m", "-1", "1.2.3", "1KB", "1e"].map(read), [None; 6]);
+        assert_eq!([0, 1500, 2000, 3_000_000].map(|amount| from_millis(amount).0), ["0", "1500m", "2", "3k"]);
     }
 }

@@ -3,14 +3,24 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_lookout::Manager;
 
-use crate::cluster::service_account;
+use crate::cluster::{garbage_collector, service_account};
 use crate::config::Settings;
-use crate::workloads::{replicaset, scheduler};
+use crate::workloads::{deployment, disruption, hpa, job, pod_gc, replicaset, scheduler, statefulset};
 use crate::{SelectionError, Setting};
 
 /// Every controller.
-pub const CONTROLLERS: &[Registration] =
-    &[replicaset::REGISTRATION, scheduler::REGISTRATION, service_account::REGISTRATION];
+pub const CONTROLLERS: &[Registration] = &[
+    replicaset::REGISTRATION,
+    deployment::REGISTRATION,
+    statefulset::REGISTRATION,
+    job::REGISTRATION,
+    hpa::REGISTRATION,
+    disruption::REGISTRATION,
+    pod_gc::REGISTRATION,
+    scheduler::REGISTRATION,
+    garbage_collector::REGISTRATION,
+    service_account::REGISTRATION,
+];
 
 /// A controller that can be selected by name.
 #[derive(Debug)]
@@ -23,6 +33,8 @@ pub struct Registration {
     pub on_by_default: bool,
     /// What it does, in a line.
     pub summary: &'static str,
+    /// Its names in kube-controller-manager, if that has it.
+    pub upstream: &'static [&'static str],
     /// Whether it would be wrong if it saw only some namespaces.
     pub needs_every_namespace: bool,
     /// All the rights that it needs, throughout the cluster.

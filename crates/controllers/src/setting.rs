@@ -67,8 +67,34 @@ impl FromConfig for NonZeroUsize {
 
     /// Templates often quote a number.
     fn read(value: &Value) -> Option<Self> {
-        let count = value.as_str().map_or_else(|| value.as_u64()?.try_into().ok(), |text| text.parse().ok())?;
-        Self::new(count).filter(|count| count.get() <= LARGEST_COUNT)
+        Self::new(i64::read(value)?.try_into().ok()?).filter(|count| count.get() <= LARGEST_COUNT)
+    }
+}
+
+impl FromConfig for i64 {
+    const EXPECTED: &'static str = "a whole number";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_i64().or_else(|| value.as_str()?.parse().ok())
+    }
+}
+
+impl FromConfig for String {
+    const EXPECTED: &'static str = "some text";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_str().filter(|text| !text.is_empty()).map(String::from)
+    }
+}
+
+/// From 0 to 1.
+pub(crate) struct Fraction(pub(crate) f64);
+
+impl FromConfig for Fraction {
+    const EXPECTED: &'static str = "a number from 0 to 1";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| (0.0..=1.0).contains(number)).map(Self)
     }
 }
 

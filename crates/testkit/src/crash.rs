@@ -6,7 +6,6 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Client;
 use kube_lookout::client::Connect;
-use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinHandle};
@@ -15,14 +14,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::Step;
 use crate::proxy::{Fault, FaultProxy, Request};
+use crate::snapshot::{Normaliser, Snapshot};
 use crate::{ControlPlane, Error, Kubectl, Result};
 
 /// An operator that has not written for this long is taken to have finished.
 const QUIET: Duration = Duration::from_millis(500);
 const LONGEST_SETTLING: Duration = Duration::from_secs(60);
-/// These differ from run to run, as does any member whose name ends in `Time` or `Timestamp`.
-const UNSTABLE: [&str; 7] =
-    ["uid", "resourceVersion", "managedFields", "namespace", "clusterIP", "clusterIPs", "nodePort"];
 
 /// Kills an operator at each of its writes in turn, starts it again, and checks that the objects end as they do when it is
 /// left alone. It is killed once just before each write reaches the server, and once just after.
@@ -45,7 +42,7 @@ pub struct CrashCheck<'a> {
     plane: &'a ControlPlane,
     resources: String,
     operator: Operator,
-    ignored: Vec<String>,
+    normaliser: Normaliser,
 }
 
 type Operator = Arc<dyn Fn(Client, String) -> BoxFuture<'static, ()> + Send + Sync>;
@@ -64,14 +61,14 @@ impl<'a> CrashCheck<'a> {
         F: Future<Output = ()> + Send + 'static,
     {
         let operator: Operator = Arc::new(move |client, namespace| operator(client, namespace).boxed());
-        Self { plane, resources: resources.into(), operator, ignored: UNSTABLE.map(String::from).into() }
+        Self { plane, resources: resources.into(), operator, normaliser: Normaliser::default() }
     }
 
     /// Leaves every member of this name out of the comparison. UIDs, versions, times, cluster IPs and the suffixes of
     /// generated names are left out already.
     #[must_use]
     pub fn ignoring(mut self, member: &str) -> Self {
-        self.ignored.push(member.into());
+        self.normaliser.ignore(member);
         self
     }
 
@@ -92,13 +89,13 @@ impl<'a> CrashCheck<'a> {
                 return Ok(crashes);
             }
             if objects != expected {
-                return Err(Error(format!("{point}, the operator leaves\n{objects}\ninstead of\n{expected}")));
+                return Err(Error(format!("{point}, the operator leaves {}", objects.instead_of(&expected))));
             }
             crashes += 1;
         }
     }
 
-    async fn play(&self, scenario: impl AsyncFn(&Kubectl), crash: Option<(usize, Fault)>) -> Result<(String, bool)> {
+    async fn play(&self, scenario: impl AsyncFn(&Kubectl), crash: Option<(usize, Fault)>) -> Result<(Snapshot, bool)> {
         let kubectl = self.plane.kubectl().in_new_namespace()?;
         let proxies = Arc::new([FaultProxy::start(self.plane).await?, FaultProxy::start(self.plane).await?]);
         let (reached, mut crashing) = oneshot::channel();
@@ -149,38 +146,7 @@ impl<'a> CrashCheck<'a> {
         };
         timeout(LONGEST_SETTLING, settle).await.map_err(|_| Error("the operator never stops writing".into()))?;
         (&mut supervisor).now_or_never().transpose().step("run the operator")?.transpose()?;
-        Ok((self.snapshot(&kubectl)?, has_crashed))
-    }
-
-    /// An object on each line.
-    fn snapshot(&self, kubectl: &Kubectl) -> Result<String> {
-        let listed = kubectl.run(["get", &self.resources, "-o", "json"])?.replace(kubectl.namespace(), "NAMESPACE");
-        let mut listed: Value = serde_json::from_str(&listed).step("read kubectl's list")?;
-        self.remove_unstable(&mut listed);
-        let objects = listed["items"].as_array().into_iter().flatten();
-        let mut lines: Vec<_> = objects.clone().map(Value::to_string).collect();
-        for metadata in objects.map(|object| &object["metadata"]) {
-            if let Some((name, prefix)) = metadata["name"].as_str().zip(metadata["generateName"].as_str()) {
-                lines.iter_mut().for_each(|line| *line = line.replace(name, prefix));
-            }
-        }
-        lines.sort();
-        Ok(lines.join("\n"))
-    }
-
-    fn remove_unstable(&self, value: &mut Value) {
-        match value {
-            Value::Object(members) => members.retain(|name, member| {
-                self.remove_unstable(member);
-                if name == "deletionTimestamp" {
-                    *member = true.into();
-                    return true;
-                }
-                !(self.ignored.contains(name) || name.ends_with("Time") || name.ends_with("Timestamp"))
-            }),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.remove_unstable(item)),
-            _ => {}
-        }
+        Ok((self.normaliser.snapshot(&kubectl, &self.resources)?, has_crashed))
     }
 }
 

@@ -30,6 +30,12 @@ impl Kubectl {
         Ok(Self { namespace: name, ..self })
     }
 
+    /// Works in a namespace, which this does not create.
+    #[must_use]
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
     /// The namespace that it works in.
     pub fn namespace(&self) -> &str {
         &self.namespace

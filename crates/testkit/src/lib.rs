@@ -1,9 +1,10 @@
 //! Real Kubernetes for tests, with no conda, Go, Docker or root.
 //!
 //! - [`ControlPlane`] runs etcd and kube-apiserver on loopback, and [`Kubectl`] is the real kubectl for it.
-//! - [`SimulatedNodes`] play the kubelet's part.
+//! - [`SimulatedNodes`] play the kubelet's part, and [`SimulatedMetrics`] that of a metrics server.
 //! - [`proxy`] stands between a client and the server, and breaks requests on cue.
-//! - [`WebhookHost`] leads the server to an operator's webhooks, and [`ControllerManager`] is Kubernetes' own.
+//! - [`WebhookHost`] leads the server to an operator's webhooks.
+//! - [`Differential`] plays one scenario on two clusters, such as one that has the [`Upstream`] controllers.
 //! - [`CrashCheck`] kills an operator at each of its writes, and compares the outcomes.
 //! - [`Fixture`] calls a reconciler on a few objects, with no server.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
@@ -25,22 +26,27 @@
 mod binaries;
 mod control_plane;
 mod crash;
+mod differential;
 mod error;
 mod fixture;
 mod kubectl;
+mod metrics;
 mod nodes;
 pub mod proxy;
 pub mod script;
+mod snapshot;
 mod tls;
 mod wait;
 mod webhooks;
 
 pub use binaries::Binaries;
-pub use control_plane::{Backup, Builder, ControlPlane, ControllerManager};
+pub use control_plane::{Backup, Builder, ControlPlane, Upstream};
 pub use crash::CrashCheck;
+pub use differential::Differential;
 pub use error::Error;
 pub use fixture::Fixture;
 pub use kubectl::Kubectl;
+pub use metrics::SimulatedMetrics;
 pub use nodes::SimulatedNodes;
 pub use wait::eventually;
 pub use webhooks::{InstalledWebhooks, WebhookHost};

@@ -3,6 +3,7 @@
 mod manifests;
 mod progress;
 mod unserved;
+mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,12 +12,13 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube_lookout::{Event, Informers, Manager, Scope};
 use kube_lookout_controllers::{Config, Selection};
-use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
+use kube_lookout_testkit::{ControlPlane, SimulatedMetrics, SimulatedNodes, Upstream};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::manifests::Manifests;
+use self::upstream::Named;
 use crate::config::ConfigFile;
 use crate::output;
 
@@ -33,7 +35,7 @@ pub(crate) struct Dev {
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
     nodes: u16,
     /// Start etcd and kube-apiserver alone, with no nodes or controllers
-    #[arg(long, conflicts_with_all = ["nodes", "controllers", "config"])]
+    #[arg(long, conflicts_with_all = ["nodes", "controllers", "config", "upstream_controllers"])]
     bare: bool,
     /// Apply a file or folder of manifests once the cluster is up; `-` is standard input. Repeatable
     #[arg(long, value_name = "FILE", num_args = 1..)]
@@ -41,6 +43,9 @@ pub(crate) struct Dev {
     /// The controllers to run, separated by commas: `*` is the defaults and the scheduler, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Selection,
+    /// Run these in the real kube-controller-manager or kube-scheduler instead, by Lookout's names or by theirs
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = Named::parse)]
+    upstream_controllers: Vec<Named>,
     #[command(flatten)]
     config: ConfigFile,
     /// The release of Kubernetes to run, such as 1.33 [default: $KUBEBUILDER_ASSETS, else the newest known]
@@ -60,9 +65,15 @@ struct Services {
 impl Dev {
     pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
         self.controllers = self.controllers.with_default("scheduler")?;
+        for named in &self.upstream_controllers {
+            if let Named::Ours(controller) = named {
+                self.controllers = self.controllers.without(controller);
+            }
+        }
         let Some(config) = stop.run_until_cancelled(self.config.read()).await.transpose()? else { return Ok(()) };
         let Some(started) = stop.run_until_cancelled(self.start_servers()).await else { return Ok(()) };
         let (plane, manifests) = started?;
+        let mut upstream = upstream::start(&plane, &self.upstream_controllers)?;
 
         let client = plane.client().await?;
         let informers = Informers::new(client.clone());
@@ -70,7 +81,7 @@ impl Dev {
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
-            ended = server_failure(&plane) => Err(ended),
+            ended = server_failure(&plane, &mut upstream) => Err(ended),
             failed = self.serve(&plane, manifests, &mut services) => failed,
         };
         services.stop.cancel();
@@ -96,6 +107,12 @@ impl Dev {
 
     /// Returns only on failure.
     async fn serve(&self, plane: &ControlPlane, manifests: Manifests, services: &mut Services) -> anyhow::Result<()> {
+        let _metrics = if self.bare {
+            SimulatedMetrics::unregister(services.client.clone()).await?;
+            None
+        } else {
+            Some(SimulatedMetrics::start(plane).await?)
+        };
         if !self.bare {
             let ready = self.start_services(services);
             timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
@@ -125,7 +142,7 @@ impl Dev {
         self.controllers.add_to(&manager, config)?;
         let stopped = stop.clone().cancelled_owned();
         tasks.spawn(async move { Ok(manager.run_until(stopped).await?) });
-        tokio::spawn(unserved::warn(informers, &self.controllers));
+        tokio::spawn(unserved::warn(informers, &|name| self.runs(name)));
 
         let nodes = SimulatedNodes::new(client.clone(), informers);
         let (running, stopped) = (nodes.clone(), stop.clone().cancelled_owned());
@@ -141,13 +158,13 @@ impl Dev {
     }
 
     fn runs(&self, name: &str) -> bool {
-        !self.bare && self.controllers.includes(name)
+        !self.bare && (self.controllers.includes(name) || self.upstream_controllers.iter().any(|named| named.is(name)))
     }
 }
 
-async fn server_failure(plane: &ControlPlane) -> anyhow::Error {
+async fn server_failure(plane: &ControlPlane, upstream: &mut [Upstream]) -> anyhow::Error {
     loop {
-        match plane.check_running() {
+        match plane.check_running().and_then(|()| upstream.iter_mut().try_for_each(Upstream::check_running)) {
             Ok(()) => sleep(HEALTH_INTERVAL).await,
             Err(error) => return error.into(),
         }

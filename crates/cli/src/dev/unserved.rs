@@ -4,7 +4,6 @@ use futures::future::join_all;
 use k8s_openapi::api::{apps, autoscaling, batch, certificates, core, policy};
 use kube_lookout::informer::Subscription;
 use kube_lookout::{Event, Informers, ResourceType, Scope};
-use kube_lookout_controllers::Selection;
 
 /// Each kind that does nothing without a controller, and that controller's name.
 fn kinds() -> [(ResourceType, &'static str); 12] {
@@ -25,8 +24,8 @@ fn kinds() -> [(ResourceType, &'static str); 12] {
 }
 
 /// Warns once for each kind, and then stops watching it.
-pub(super) fn warn(informers: &Informers, running: &Selection) -> impl Future<Output: Send> + use<> {
-    let unserved = kinds().into_iter().filter(|(_, controller)| !running.includes(controller));
+pub(super) fn warn(informers: &Informers, runs: &dyn Fn(&str) -> bool) -> impl Future<Output: Send> + use<> {
+    let unserved = kinds().into_iter().filter(|(_, controller)| !runs(controller));
     join_all(unserved.map(|(kind, _)| warn_of_first(informers.get_as(kind, Scope::all_namespaces()).subscribe())))
 }
 

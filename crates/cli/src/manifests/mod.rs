@@ -40,6 +40,7 @@ pub(crate) struct Manifests {
 
 impl Manifests {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
+        usage::require_some(&self.controllers);
         let config = self.config.read().await?;
         let mut objects: Vec<_> =
             self.controllers.controllers().flat_map(Registration::definitions).map(|it| json!(it)).collect();

@@ -66,7 +66,8 @@ fn container(manifests: &Manifests, has_config: bool) -> Value {
         "ports": [{"name": "admin", "containerPort": ADMIN_PORT}],
         "readinessProbe": probe("/readyz", 3),
         // Nothing answers while it first watches the Lease of kube-controller-manager.
-        "livenessProbe": probe("/healthz", 6),
+        "startupProbe": probe("/healthz", 60),
+        "livenessProbe": probe("/healthz", 3),
         "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}},
         "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
     });

@@ -31,7 +31,7 @@ pub(crate) struct Run {
     #[arg(long)]
     dry_run: bool,
     /// Serve /metrics, /healthz, /readyz and the inspector over plain HTTP, on HOST:PORT or :PORT [default: off]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     admin_address: Option<String>,
     /// The most requests a second, besides watches and Leases [default: no limit]
     #[arg(long, value_name = "N", value_parser = rate)]
@@ -75,6 +75,7 @@ impl Run {
     }
 
     fn builder(&self) -> Builder {
+        usage::require_some(&self.controllers);
         let mut builder = self.admin_address.iter().fold(Manager::builder("lookout"), Builder::admin_address);
         let mut agreement = format!("the controllers {}", self.controllers);
         if !self.namespace.is_empty() {
@@ -116,4 +117,9 @@ impl Run {
 
 fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.001..=1e9).contains(rate)).ok_or("expected a number from 0.001 up")
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    has_port.then(|| text.into()).ok_or("expected HOST:PORT or :PORT")
 }

@@ -77,7 +77,8 @@ async fn three_replicas_hold_a_third_each_and_one_is_killed_under_load() {
     let mut watch = Running::start(&mut lookout(cluster.kubeconfig(), "watch pods -A -o json --metadata-only"));
     watch.stdout.until("SYNCED");
     // The limit keeps the killed replica at work for long enough to be caught at it.
-    let mut replicas = [(); 3].map(|()| run(cluster.kubeconfig(), "--shards=12 --kube-api-qps=100"));
+    let mut replicas = [(); 3]
+        .map(|()| run(cluster.kubeconfig(), "--controllers=replicaset,serviceaccount --shards=12 --kube-api-qps=100"));
     let admins = replicas.each_mut().map(Running::admin);
     eventually([4; 3], async || admins.each_ref().map(|admin| admin.metric(&["lookout_shards_held"]))).await;
 

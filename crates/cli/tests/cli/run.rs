@@ -53,6 +53,7 @@ fn flags_and_configs_that_cannot_work_are_refused_before_any_cluster_is_looked_f
         ("run --leader-elect-retry-period=2", "such as 10s"),
         ("run --namespace=Shop", "lowercase"),
         ("run --namespace=shop --controllers=scheduler", "must see every namespace"),
+        ("run --admin-address=8080", "HOST:PORT"),
         ("run --kube-api-qps=NaN", "expected a number"),
         ("controllers nothing", "no controller \"nothing\""),
         ("manifests --image=a;b", "expected a reference"),

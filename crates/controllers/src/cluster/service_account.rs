@@ -18,6 +18,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     group: "cluster",
     on_by_default: true,
     summary: "Gives each namespace its default ServiceAccount",
+    upstream: &["serviceaccount-controller"],
     needs_every_namespace: false,
     permissions: &[
         may(&["list", "watch"], "", "namespaces"),

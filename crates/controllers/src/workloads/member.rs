@@ -1,17 +1,17 @@
-//! What the controller needs to know about a pod, which is a small part of it.
+//! What most controllers need to know about a pod, which is a small part of it.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::core::PartialObjectMeta;
 use kube_lookout::Object;
 use kube_lookout::cache::DecodeError;
-use serde::Deserialize;
+use kube_lookout::context::Target;
+use serde::{Deserialize, Deserializer};
 
-const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+use crate::number::time_left;
 
-/// An active pod: one that has not finished and is not being deleted.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Member {
     pub(super) name: String,
@@ -19,12 +19,12 @@ pub(super) struct Member {
     pub(super) node: Option<String>,
     pub(super) phase: Phase,
     pub(super) created: Timestamp,
+    pub(super) is_deleting: bool,
     pub(super) is_ready: bool,
     pub(super) ready_since: Option<Timestamp>,
     pub(super) deletion_cost: i32,
     /// The most of any ordinary container, then of any sidecar.
     pub(super) restarts: (i32, i32),
-    pub(super) has_template_labels: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -39,39 +39,88 @@ pub(super) enum Phase {
     Unknown,
 }
 
+impl Phase {
+    pub(super) fn is_terminal(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
 impl Member {
-    /// `None` if the pod is not active.
-    pub(super) fn read(
-        pod: &Object<Pod>,
-        template_labels: &BTreeMap<String, String>,
-    ) -> Result<Option<Self>, DecodeError> {
-        if pod.is_deleting() {
-            return Ok(None);
-        }
+    pub(super) fn read_all(pods: &[Object<Pod>]) -> Result<Vec<Self>, DecodeError> {
+        pods.iter().map(Self::read).collect()
+    }
+
+    pub(super) fn read(pod: &Object<Pod>) -> Result<Self, DecodeError> {
         let View { metadata, spec, status } = pod.view()?;
-        if matches!(status.phase, Phase::Succeeded | Phase::Failed) {
-            return Ok(None);
-        }
-        let ready =
-            status.conditions.iter().find(|condition| condition.r#type == "Ready" && condition.status == "True");
+        let ready = status.conditions.iter().find(|condition| condition.is("Ready", "True"));
         let is_sidecar = |container: &&Container| {
             spec.init_containers.iter().any(|init| init.name == container.name && init.restart_policy == "Always")
         };
-        Ok(Some(Self {
+        Ok(Self {
             name: pod.name().into(),
             uid: pod.uid().into(),
             phase: status.phase,
-            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
+            created: metadata.creation_timestamp.0.unwrap_or_default(),
+            is_deleting: pod.is_deleting(),
             is_ready: ready.is_some(),
-            ready_since: ready.and_then(|ready| ready.last_transition_time.parse().ok()),
-            deletion_cost: metadata.annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
+            ready_since: ready.and_then(|ready| ready.last_transition_time.0),
+            deletion_cost: metadata.annotations.deletion_cost.parse().unwrap_or(0),
             restarts: (
                 most_restarts(status.container_statuses.iter()),
                 most_restarts(status.init_container_statuses.iter().filter(is_sidecar)),
             ),
-            has_template_labels: template_labels.iter().all(|(key, value)| pod.labels().get(key) == Some(value)),
             node: spec.node_name,
-        }))
+        })
+    }
+
+    /// A reply to it is not decoded beyond the metadata.
+    pub(super) fn target(&self, namespace: &str) -> Target<PartialObjectMeta<Pod>> {
+        Target::named(namespace, &self.name).with_uid(&self.uid)
+    }
+
+    /// It has not finished, and is not being deleted.
+    pub(super) fn is_active(&self) -> bool {
+        !self.is_deleting && !self.phase.is_terminal()
+    }
+
+    pub(super) fn is_terminating(&self) -> bool {
+        self.is_deleting && !self.phase.is_terminal()
+    }
+
+    /// Whether it has been ready for long enough.
+    pub(super) fn is_available(&self, min_ready: Duration, now: Timestamp) -> bool {
+        self.is_ready
+            && (min_ready.is_zero() || self.ready_since.is_some() && self.available_in(min_ready, now).is_none())
+    }
+
+    /// `None` unless time alone will make it available.
+    pub(super) fn available_in(&self, min_ready: Duration, now: Timestamp) -> Option<Duration> {
+        time_left(min_ready, self.ready_since?, now).filter(|_| !min_ready.is_zero())
+    }
+}
+
+/// The server accepts times that `Time` cannot hold, and one such pod must not stop its owner. They read as absent.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Moment(pub(super) Option<Timestamp>);
+
+impl<'de> Deserialize<'de> for Moment {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok())))
+    }
+}
+
+#[derive(Debug, Clone, Deserialize, Default, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Condition {
+    pub(super) r#type: String,
+    pub(super) status: String,
+    pub(super) reason: String,
+    pub(super) last_transition_time: Moment,
+}
+
+impl Condition {
+    pub(super) fn is(&self, type_: &str, status: &str) -> bool {
+        self.r#type == type_ && self.status == status
     }
 }
 
@@ -90,8 +139,15 @@ struct View {
 #[derive(Deserialize, Default)]
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
-    creation_timestamp: Option<Time>,
-    annotations: BTreeMap<String, String>,
+    creation_timestamp: Moment,
+    annotations: Annotations,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Annotations {
+    #[serde(rename = "controller.kubernetes.io/pod-deletion-cost")]
+    deletion_cost: String,
 }
 
 #[derive(Deserialize, Default)]
@@ -108,15 +164,6 @@ struct Status {
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
     init_container_statuses: Vec<Container>,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    /// Text, because the server accepts times that `Time` cannot hold, and one pod must not stop its ReplicaSet.
-    last_transition_time: String,
 }
 
 /// A container's spec or status.

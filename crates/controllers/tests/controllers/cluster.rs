@@ -1,87 +1,113 @@
-//! One cluster for all the tests, with every controller running. Each test has a namespace, and nodes, of its own.
+//! Clusters with simulated nodes and metrics, under upstream's controllers or under Lookout's.
 
 use std::future::pending;
-use std::sync::LazyLock;
+use std::path::Path;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::BoxFuture;
+use kube_lookout::admin::Admin;
+use kube_lookout::client::Connect;
 use kube_lookout::source::{Request, Response, Source, SourceError};
 use kube_lookout::{Informers, Manager};
-use kube_lookout_controllers::{Config, Selection};
-use kube_lookout_testkit::{ControlPlane, Kubectl, SimulatedNodes, eventually};
+use kube_lookout_controllers::{CONTROLLERS, Config, Registration, Selection};
+use kube_lookout_testkit::{ControlPlane, SimulatedMetrics, SimulatedNodes, Upstream};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-/// The controllers hear of every pod this late, so one that trusts its cache overshoots.
-const POD_LAG: Duration = Duration::from_millis(300);
+use crate::objects::list;
+use crate::scenario::Side;
 
-pub(crate) static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| std::thread::spawn(Cluster::start).join().unwrap());
+/// Lookout's controllers hear of everything this late, so one that trusts its cache overshoots.
+const POD_LAG: Duration = Duration::from_millis(300);
+const OTHER_LAG: Duration = Duration::from_millis(100);
 
 pub(crate) struct Cluster {
+    pub(crate) runtime: Runtime,
+    _metrics: SimulatedMetrics,
     pub(crate) plane: ControlPlane,
-    nodes: SimulatedNodes,
-    runtime: Runtime,
 }
 
 impl Cluster {
-    fn start() -> Self {
-        let plane = ControlPlane::builder().service_account_admission(true).start().unwrap();
+    /// It has no controllers.
+    pub(crate) fn start() -> Self {
+        let builder =
+            ControlPlane::builder().api_server_flag("--disable-admission-plugins=StorageObjectInUseProtection");
+        let plane =
+            builder.api_server_flag("--enable-admission-plugins=OwnerReferencesPermissionEnforcement").start().unwrap();
         let runtime = Runtime::new().unwrap();
-        let client = runtime.block_on(plane.client()).unwrap();
-        let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client.clone()));
-        runtime.spawn(nodes.clone().run(pending()));
-        runtime.spawn(async move {
-            let builder = Manager::builder("test").client(client.clone()).informers(Informers::new(Lagging(client)));
-            let manager = builder.build().await.unwrap();
-            "*,scheduler".parse::<Selection>().unwrap().add_to(&manager, &Config::default()).unwrap();
-            manager.run_until(pending()).await.unwrap();
+        let metrics = runtime.block_on(async {
+            let client = plane.client().await.unwrap();
+            let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client));
+            tokio::spawn(nodes.clone().run(pending()));
+            nodes.add(["node-1", "node-2", "node-3"]).await.unwrap();
+            SimulatedMetrics::start(&plane).await.unwrap().with_custom_and_external().await.unwrap()
         });
-        Self { plane, nodes, runtime }
+        Self { runtime, _metrics: metrics, plane }
     }
 
-    /// A new namespace that can take pods.
-    pub(crate) async fn namespace(&self) -> Namespace {
-        let kubectl = self.plane.kubectl().in_new_namespace().unwrap();
-        eventually(true, async || kubectl.run(["get", "serviceaccount", "default"]).is_ok()).await;
-        Namespace { kubectl }
+    pub(crate) fn start_upstream(&self, flags: &str) -> [Upstream; 2] {
+        let names: Vec<_> = CONTROLLERS.iter().flat_map(|controller| controller.upstream).copied().collect();
+        let usual = "--leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
+        let all = format!("{usual} --controllers={} {flags}", names.join(","));
+        [
+            self.plane.start_controller_manager(all.split_whitespace()).unwrap(),
+            self.plane.start_scheduler(usual.split(' ')).unwrap(),
+        ]
+    }
+
+    /// Each has caches of its own that lag, and only the rights that it declares. Gives the metrics of one of them.
+    pub(crate) fn start_ours(&self, config: Value) -> Admin {
+        let config = Config::try_from(config).unwrap();
+        let start = |controller: &Registration| {
+            let kubeconfig = self.account_for(controller);
+            let manager = self.runtime.block_on(async {
+                let client = connect(kubeconfig.path()).await;
+                Manager::builder("test")
+                    .client(client.clone())
+                    .informers(Informers::new(Lagging(client)))
+                    .build()
+                    .await
+                    .unwrap()
+            });
+            controller.name.parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
+            let admin = manager.admin();
+            self.runtime.spawn(async { manager.run_until(pending()).await.unwrap() });
+            admin
+        };
+        CONTROLLERS.iter().map(start).collect::<Vec<_>>().remove(0)
+    }
+
+    fn account_for(&self, Registration { name, permissions, .. }: &Registration) -> tempfile::NamedTempFile {
+        let rules = Value::from_iter(
+            permissions
+                .iter()
+                .map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs})),
+        );
+        let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
+        let (role, user) = (json!({"kind": "ClusterRole", "name": name}), json!({"kind": "User", "name": name}));
+        let items = [
+            json!({"apiVersion": version, "kind": "ClusterRole", "metadata": metadata, "rules": rules}),
+            json!({"apiVersion": version, "kind": "ClusterRoleBinding", "metadata": metadata, "roleRef": role, "subjects": [user]}),
+        ];
+        self.plane.kubectl().put(&list(items));
+        let mut kubeconfig: Value = serde_json::from_slice(&std::fs::read(self.plane.kubeconfig()).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["as"] = json!(name);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, kubeconfig.to_string()).unwrap();
+        file
     }
 }
 
-pub(crate) struct Namespace {
-    pub(crate) kubectl: Kubectl,
-}
-
-impl Namespace {
-    /// Runs kubectl with the words of a line.
-    pub(crate) fn run(&self, line: &str) -> String {
-        self.kubectl.run(line.split(' ')).unwrap()
-    }
-
-    pub(crate) fn apply(&self, manifest: &Value) {
-        self.kubectl.apply(manifest.to_string()).unwrap();
-    }
-
-    /// Adds a node of 32 CPUs that only this namespace's pods select, and gives its name.
-    pub(crate) async fn add_node(&self, suffix: &str) -> String {
-        let name = format!("{}-{suffix}", self.kubectl.namespace());
-        let adding = [name.clone()];
-        CLUSTER.runtime.spawn(CLUSTER.nodes.add(adding)).await.unwrap().unwrap();
-        self.run(&format!("label node {name} owner={}", self.kubectl.namespace()));
-        name
-    }
-
-    pub(crate) fn pod_spec(&self, cpus: u32) -> Value {
-        let container = json!({"name": "app", "image": "none", "resources": {"requests": {"cpu": cpus}}});
-        json!({"nodeSelector": {"owner": self.kubectl.namespace()}, "containers": [container]})
-    }
+pub(crate) async fn connect(kubeconfig: &Path) -> kube::Client {
+    Connect::default().kubeconfig(kubeconfig).connect().await.unwrap()
 }
 
 struct Lagging(kube::Client);
 
 impl Source for Lagging {
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>> {
-        let lag = if request.resource.api().kind == "Pod" { POD_LAG } else { Duration::ZERO };
+        let lag = if request.resource.api().kind == "Pod" { POD_LAG } else { OTHER_LAG };
         Box::pin(async move {
             let response = self.0.open(request).await?;
             let encoding = response.encoding();

@@ -1,70 +1,255 @@
-use kube_lookout_testkit::eventually;
 use serde_json::{Value, json};
 
-use crate::cluster::{CLUSTER, Namespace};
+use crate::objects::{list, merged, object, pod, pod_spec, workload};
+use crate::scenario::{Scenario, Side, until};
 
-fn pod(name: &str, spec: &Value) -> Value {
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+const HOST: &str = "kubernetes.io/hostname";
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+/// A scenario with nodes that only its own pods tolerate. A node's zone is the first letter of its name.
+struct Yard {
+    test: Scenario,
+    prefix: String,
 }
 
-/// The pod's node, or why it has none.
-fn placement(test: &Namespace, pod: &str) -> String {
-    test.run(&format!(
-        "get pod {pod} -o jsonpath={{.spec.nodeName}}{{.status.conditions[?(@.type=='PodScheduled')].message}}"
-    ))
+impl Yard {
+    fn new(nodes: &[&str]) -> Self {
+        let test = Scenario::new();
+        let this = Self { prefix: test.namespace(), test };
+        nodes.iter().for_each(|name| this.add_node(name));
+        this
+    }
+
+    /// It has four CPUs.
+    fn add_node(&self, suffix: &str) {
+        let name = self.node(suffix);
+        let labels = json!({"lookout/simulated": "true", "yard": self.prefix, HOST: name, ZONE: suffix[..1], "rank": suffix[1..]});
+        let taints = json!([{"key": "yard", "value": self.prefix, "effect": "NoSchedule"}]);
+        let node = object(
+            "v1",
+            "Node",
+            &name,
+            json!({"metadata": {"labels": labels}, "spec": {"taints": taints}, "status": {"capacity": {"cpu": 4}}}),
+        );
+        self.test.each(|side| side.run_with_input(["create", "-f=-"], node.to_string()).unwrap());
+        self.test.shows(&format!("node {name}"), "{.spec.taints[*].key}", "yard");
+    }
+
+    fn node(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.prefix)
+    }
+
+    fn spec(&self, more: Value) -> Value {
+        merged(
+            json!({"nodeSelector": {"yard": self.prefix}, "tolerations": [{"key": "yard", "value": self.prefix}]}),
+            more,
+        )
+    }
+
+    fn pod(&self, name: &str, spec: Value) -> Value {
+        let app = name.split('-').next();
+        pod(name, json!({"metadata": {"labels": {"app": app}}, "spec": self.spec(spec)}))
+    }
+
+    /// Waits until the pods of an app are on these nodes. `-` stands for one that was found unschedulable.
+    fn places(&self, app: &str, nodes: &str) {
+        let expected = Vec::from_iter(
+            nodes.split(' ').map(|suffix| if suffix == "-" { "Unschedulable".into() } else { self.node(suffix) }),
+        );
+        let path = "{range .items[*]}{.spec.nodeName}{.status.conditions[?(@.type=='PodScheduled')].reason} {end}";
+        self.test.shows(&format!("pods -l app={app}"), path, &expected.join(" "));
+    }
+
+    fn place(&self, name: &str, spec: Value, node: &str) {
+        self.test.put(&self.pod(name, spec));
+        self.places(name, node);
+    }
 }
 
-async fn expect_refusal(test: &Namespace, pod: &str, cause: &str) {
-    eventually(cause, async || Some(placement(test, pod)).filter(|why| !why.contains(cause)).unwrap_or(cause.into()))
-        .await;
+fn required(affinity: &str, rule: impl serde::Serialize) -> Value {
+    json!({"affinity": {affinity: {"requiredDuringSchedulingIgnoredDuringExecution": rule}}})
 }
 
-#[tokio::test]
-async fn a_burst_of_pods_fills_the_nodes_and_the_rest_wait_for_room() {
-    let test = CLUSTER.namespace().await;
-    let nodes = [test.add_node("a").await, test.add_node("b").await];
-    let pods: Vec<_> = (0..5).map(|number| pod(&format!("pod-{number}"), &test.pod_spec(16))).collect();
-    test.apply(&json!({"apiVersion": "v1", "kind": "List", "items": pods}));
-    let loads = async || {
-        let placed = test.run("get pods -o jsonpath={..nodeName}");
-        nodes.each_ref().map(|node| placed.matches(node).count())
+fn preferred(affinity: &str, wish: Value) -> Value {
+    json!({"affinity": {affinity: {"preferredDuringSchedulingIgnoredDuringExecution": [merged(json!({"weight": 100}), wish)]}}})
+}
+
+fn term(app: &str, topology: &str) -> Value {
+    json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": topology})
+}
+
+fn expression(key: &str, operator: &str, value: &str) -> Value {
+    json!({"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]})
+}
+
+#[test]
+fn a_node_takes_exactly_what_fits_and_new_room_goes_to_the_highest_priority() {
+    let yard = Yard::new(&["a1"]);
+    yard.test.put(&object(
+        "scheduling.k8s.io/v1",
+        "PriorityClass",
+        &yard.prefix,
+        json!({"value": 100, "preemptionPolicy": "Never"}),
+    ));
+    yard.test.put(&list((0..10).map(|number| yard.pod(&format!("low-{number}"), pod_spec("1")))));
+    yard.places("low", "a1 a1 a1 a1 - - - - - -");
+    yard.place("high", merged(pod_spec("3"), json!({"priorityClassName": yard.prefix})), "-");
+    yard.add_node("a2");
+    // Upstream may try a low one first while the high one backs off, so only the total is common to both.
+    let [_, ours] = yard.test.each(|side| side.clone());
+    ours.shows("pod high", "{.spec.nodeName}", &yard.node("a2"));
+    ours.shows(
+        &format!("pods -l app=low --field-selector=spec.nodeName={}", yard.node("a2")),
+        "{.items[*].kind}",
+        "Pod",
+    );
+}
+
+#[test]
+fn taints_cordons_gates_ports_and_node_affinity_are_honoured() {
+    let yard = Yard::new(&["a1", "b2"]);
+    let (test, terms) = (&yard.test, |term: Value| required("nodeAffinity", json!({"nodeSelectorTerms": [term]})));
+    yard.place("ranked", terms(expression("rank", "Gt", "1")), "b2");
+    yard.place(
+        "named",
+        terms(json!({"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": [yard.node("b2")]}]})),
+        "a1",
+    );
+    let port =
+        json!({"containers": [{"name": "app", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}]});
+    test.put(&list((0..3).map(|number| yard.pod(&format!("port-{number}"), port.clone()))));
+    yard.places("port", "a1 b2 -");
+
+    test.tell(&format!("taint node {} reserved=yes:NoSchedule", yard.node("a1")));
+    test.tell(&format!("cordon {}", yard.node("b2")));
+    test.put(&list([
+        yard.pod("foreign", json!({"schedulerName": "other"})),
+        yard.pod("gated", json!({"schedulingGates": [{"name": "wait"}]})),
+    ]));
+    yard.place("barred", json!({}), "-");
+    test.tell(&format!("uncordon {}", yard.node("b2")));
+    yard.places("barred", "b2");
+    test.shows("pods foreign gated", "{..nodeName}", "");
+    test.tell(r#"patch pod gated --type=merge -p {"spec":{"schedulingGates":null}}"#);
+    yard.places("gated", "b2");
+}
+
+#[test]
+fn pod_affinity_holds_in_both_directions_and_wakes_those_that_wait() {
+    let yard = Yard::new(&["a1", "a2", "b1"]);
+    let on = |node| json!({"nodeName": yard.node(node)});
+    yard.place("follower", required("podAffinity", json!([term("leader", HOST)])), "-");
+    yard.place("leader", on("a2"), "a2");
+    yard.places("follower", "a2");
+    yard.place("shy", required("podAntiAffinity", json!([term("leader", ZONE)])), "b1");
+    yard.place("guard", merged(on("a1"), required("podAntiAffinity", json!([term("intruder", ZONE)]))), "a1");
+    yard.place("intruder", json!({}), "b1");
+
+    yard.test.put(&list((0..4).map(|number| {
+        yard.pod(&format!("apart-{number}"), required("podAntiAffinity", json!([term("apart", HOST)])))
+    })));
+    yard.places("apart", "a1 a2 b1 -");
+    let together =
+        merged(required("podAffinity", json!([term("together", HOST)])), json!({"nodeSelector": {ZONE: "b"}}));
+    yard.test.put(&list((0..2).map(|number| yard.pod(&format!("together-{number}"), together.clone()))));
+    yard.places("together", "b1 b1");
+}
+
+#[test]
+fn spread_constraints_hold_and_siblings_spread_without_any() {
+    let yard = Yard::new(&["a1", "a2", "b1"]);
+    let spread = |app, more| {
+        let rule = merged(term(app, ZONE), json!({"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}));
+        json!({"topologySpreadConstraints": [merged(rule, more)]})
     };
-    eventually([2, 2], loads).await;
-    let waiting = test.run("get pods --field-selector=spec.nodeName= -o jsonpath={.items[*].metadata.name}");
-    expect_refusal(&test, &waiting, "2 with insufficient cpu").await;
+    let many = |app: &str, count, spec: Value| {
+        yard.test.put(&list((0..count).map(|number| yard.pod(&format!("{app}-{number}"), spec.clone()))))
+    };
+    let in_zone_b = format!("--field-selector=spec.nodeName={}", yard.node("b1"));
+    let counts = |app: &str, running: usize, of_b: usize| {
+        yard.test.shows(
+            &format!("pods -l app={app} --field-selector=status.phase=Running"),
+            "{.items[*].kind}",
+            &"Pod ".repeat(running),
+        );
+        yard.test.shows(&format!("pods -l app={app} {in_zone_b}"), "{.items[*].kind}", &"Pod ".repeat(of_b));
+    };
+    many("even", 6, spread("even", json!({})));
+    counts("even", 6, 3);
+    many("few", 3, spread("few", json!({"minDomains": 3})));
+    yard.test.shows("pods -l app=few", "{..conditions[?(@.type=='PodScheduled')].reason}", "Unschedulable");
+    counts("few", 2, 1);
 
-    test.run(&format!("delete pods --field-selector=spec.nodeName={}", nodes[1]));
-    eventually(nodes[1].clone(), async || placement(&test, &waiting)).await;
+    let pair = Yard::new(&["a1", "b1"]);
+    pair.place("heavy", merged(pod_spec("500m"), json!({"nodeName": pair.node("a1")})), "a1");
+    pair.test.put(&workload("ReplicaSet", "web", 2, json!({"template": {"spec": pair.spec(json!({}))}})));
+    pair.places("web", "a1 b1");
 }
 
-#[tokio::test]
-async fn taints_and_cordons_keep_pods_off_until_they_are_lifted() {
-    let test = CLUSTER.namespace().await;
-    let node = test.add_node("a").await;
-    test.run(&format!("taint node {node} reserved=yes:NoSchedule"));
-    let mut tolerant = test.pod_spec(0);
-    tolerant["tolerations"] = json!([{"key": "reserved", "value": "yes"}]);
-    test.apply(&pod("plain", &test.pod_spec(0)));
-    test.apply(&pod("tolerant", &tolerant));
-    eventually(node.clone(), async || placement(&test, "tolerant")).await;
-    expect_refusal(&test, "plain", "taint reserved").await;
-
-    test.run(&format!("cordon {node}"));
-    test.run(&format!("taint node {node} reserved-"));
-    expect_refusal(&test, "plain", "taint node.kubernetes.io/unschedulable").await;
-    test.run(&format!("uncordon {node}"));
-    eventually(node, async || placement(&test, "plain")).await;
+#[test]
+fn scores_prefer_free_resources_unless_a_wish_says_otherwise() {
+    let yard = Yard::new(&["a1", "b1"]);
+    let fan = preferred("podAffinity", json!({"podAffinityTerm": term("star", HOST)}));
+    yard.place("heavy", merged(merged(pod_spec("2"), fan), json!({"nodeName": yard.node("a1")})), "a1");
+    yard.test.tell("wait pod heavy --for=condition=Ready");
+    yard.place("plain", json!({}), "b1");
+    yard.place("zoned", preferred("nodeAffinity", json!({"preference": expression(ZONE, "In", "a")})), "a1");
+    yard.place("near", preferred("podAffinity", json!({"podAffinityTerm": term("heavy", HOST)})), "a1");
+    yard.place("away", preferred("podAntiAffinity", json!({"podAffinityTerm": term("plain", HOST)})), "a1");
+    yard.place("star", json!({}), "a1");
+    yard.test.tell(&format!("taint node {} busy:PreferNoSchedule", yard.node("b1")));
+    yard.place("tactful", json!({}), "a1");
 }
 
-#[tokio::test]
-async fn a_requirement_that_it_cannot_check_is_refused_and_another_schedulers_pod_is_left() {
-    let test = CLUSTER.namespace().await;
-    test.add_node("a").await;
-    let (mut foreign, mut host_port) = (test.pod_spec(0), test.pod_spec(0));
-    foreign["schedulerName"] = json!("other");
-    host_port["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
-    test.apply(&pod("foreign", &foreign));
-    test.apply(&pod("host-port", &host_port));
-    expect_refusal(&test, "host-port", "host ports").await;
-    assert_eq!(placement(&test, "foreign"), "");
+#[test]
+fn a_pod_waits_for_its_claim_and_goes_where_the_volume_is() {
+    let yard = Yard::new(&["a1", "b1"]);
+    let mounting = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    yard.place("first", mounting.clone(), "-");
+    let (modes, size) = (json!(["ReadWriteOncePod"]), json!({"storage": "1Gi"}));
+    let affinity = json!({"required": {"nodeSelectorTerms": [expression(ZONE, "In", "b")]}});
+    let volume = json!({"accessModes": modes, "capacity": size, "csi": {"driver": "example.com", "volumeHandle": "a"}, "nodeAffinity": affinity});
+    let claim = json!({
+        "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"accessModes": modes, "resources": {"requests": size}, "volumeName": yard.prefix},
+    });
+    yard.test.put(&list([
+        object("v1", "PersistentVolume", &yard.prefix, json!({"spec": volume})),
+        object("v1", "PersistentVolumeClaim", "data", claim),
+    ]));
+    yard.places("first", "b1");
+    yard.place("second", mounting, "-");
+    yard.test.tell("delete pod first");
+    yard.places("second", "b1");
+}
+
+#[test]
+fn a_failed_binding_gives_its_room_back() {
+    let yard = Yard::new(&["a1"]);
+    let (name, version) = (&yard.prefix, "admissionregistration.k8s.io/v1");
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "request.name != 'cursed'"}]});
+    yard.test.put(&list([
+        object(version, "ValidatingAdmissionPolicy", name, json!({"spec": policy})),
+        object(
+            version,
+            "ValidatingAdmissionPolicyBinding",
+            name,
+            json!({"spec": {"policyName": name, "validationActions": ["Deny"]}}),
+        ),
+    ]));
+    let (path, binding) = (
+        format!("/api/v1/namespaces/{name}/pods/cursed/binding"),
+        object("v1", "Binding", "cursed", json!({"target": {"name": "none"}})),
+    );
+    let is_denied = |error: kube_lookout_testkit::Error| error.to_string().contains("denied");
+    yard.test.each(|side| {
+        until(&true, || {
+            side.run_with_input(["create", "--raw", &path, "-f=-"], binding.to_string()).is_err_and(is_denied)
+        })
+    });
+
+    yard.test.put(&list(["cursed", "lucky"].map(|name| yard.pod(name, pod_spec("3")))));
+    yard.places("lucky", "a1");
 }

@@ -1,15 +1,12 @@
-use kube_lookout_testkit::eventually;
+use crate::objects::NAMES;
+use crate::scenario::Scenario;
 
-use crate::cluster::CLUSTER;
-
-#[tokio::test]
-async fn a_deleted_default_account_is_replaced_unless_its_namespace_is_going() {
-    let (going, staying) = (CLUSTER.namespace().await, CLUSTER.namespace().await);
-    let uid = "get serviceaccount default --ignore-not-found -o jsonpath={.metadata.uid}";
-    let first = staying.run(uid);
-    going.run(&format!("delete namespace {} --wait=false", going.kubectl.namespace()));
-    going.run("delete serviceaccount default");
-    staying.run("delete serviceaccount default --wait=false");
-    eventually(true, async || !["", &first].contains(&&*staying.run(uid))).await;
-    assert_eq!(going.run(uid), "");
+#[test]
+fn a_new_namespace_gets_the_account_and_a_deleted_one_returns() {
+    let test = Scenario::new();
+    test.shows("serviceaccounts", NAMES, "default");
+    test.tell("label serviceaccount default first=yes");
+    test.tell("delete serviceaccount default --wait=false");
+    test.shows("serviceaccounts -l !first", NAMES, "default");
+    test.agree_on("serviceaccounts");
 }

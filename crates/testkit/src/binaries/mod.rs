@@ -25,6 +25,8 @@ pub struct Binaries {
     pub api_server: PathBuf,
     /// `kube-controller-manager`, which a folder of `KUBEBUILDER_ASSETS` may lack.
     pub controller_manager: Option<PathBuf>,
+    /// `kube-scheduler`, likewise.
+    pub scheduler: Option<PathBuf>,
     /// `kubectl`.
     pub kubectl: PathBuf,
 }
@@ -52,11 +54,12 @@ impl Binaries {
         let find = |name| {
             folder.join(name).canonicalize().step(format_args!("find {name} in {ASSETS} ({})", folder.display()))
         };
-        let controller_manager = find("kube-controller-manager").ok();
+        let (controller_manager, scheduler) = (find("kube-controller-manager").ok(), find("kube-scheduler").ok());
         Ok(Self {
             etcd: find("etcd")?,
             api_server: find("kube-apiserver")?,
             controller_manager,
+            scheduler,
             kubectl: find("kubectl")?,
         })
     }
@@ -69,6 +72,7 @@ impl Binaries {
             etcd: etcd.join("etcd"),
             api_server: server.join("kube-apiserver"),
             controller_manager: Some(server.join("kube-controller-manager")),
+            scheduler: Some(server.join("kube-scheduler")),
             kubectl: cache.install(&release.client())?.join("kubectl"),
         })
     }

@@ -66,7 +66,11 @@ impl Release {
 
     pub(super) fn server(&self) -> Package {
         let file = format!("kubernetes-server-{}-{}.conda", self.version, self.build);
-        Package { file, sha256: self.server_sha256, programs: &["kube-apiserver", "kube-controller-manager"] }
+        Package {
+            file,
+            sha256: self.server_sha256,
+            programs: &["kube-apiserver", "kube-controller-manager", "kube-scheduler"],
+        }
     }
 
     pub(super) fn client(&self) -> Package {

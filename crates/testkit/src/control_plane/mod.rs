@@ -20,7 +20,7 @@ use self::directory::Directory;
 use self::flags::Ports;
 use self::process::Server;
 use self::readiness::Probe;
-pub use self::upstream::ControllerManager;
+pub use self::upstream::Upstream;
 use crate::error::Step;
 use crate::{Binaries, Kubectl, Result};
 

@@ -15,7 +15,7 @@
 
 mod fault;
 mod request;
-mod serve;
+pub(crate) mod serve;
 
 use std::io::Write;
 use std::path::Path;

@@ -41,7 +41,7 @@ pub(super) async fn anonymous_client(plane: &ControlPlane) -> Result<kube::Clien
     config.try_into().step("connect")
 }
 
-pub(super) fn acceptor(plane: &ControlPlane) -> Result<TlsAcceptor> {
+pub(crate) fn acceptor(plane: &ControlPlane) -> Result<TlsAcceptor> {
     let [certificate, key] = plane.identity_files();
     let certificate = CertificateDer::from_pem_file(certificate).step("read the server's certificate")?;
     let key = PrivateKeyDer::from_pem_file(key).step("read the server's key")?;

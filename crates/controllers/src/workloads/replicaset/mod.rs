@@ -1,6 +1,5 @@
 //! Keeps the right number of pods for each ReplicaSet.
 
-mod member;
 mod plan;
 
 use std::num::NonZeroUsize;
@@ -8,17 +7,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetStatus};
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube_lookout::context::{Error, Patch, Target, slow_start};
+use kube_lookout::context::slow_start;
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Controller, Manager, Object, Query};
-use serde_json::json;
 
-use self::member::Member;
 use self::plan::Scaling;
+use super::member::Member;
+use super::template::Template;
+use super::{cause_of, create_pod, delete_pod, soonest};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
@@ -28,6 +28,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     group: "workloads",
     on_by_default: true,
     summary: "Keeps the right number of pods for each ReplicaSet",
+    upstream: &["replicaset-controller"],
     needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "apps", "replicasets"),
@@ -59,57 +60,51 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 
 async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> {
     let selector = LabelSelector::try_from(&set.spec.selector)?;
-    let template_labels =
-        set.spec.template.as_ref().and_then(|template| template.metadata.as_ref()?.labels.clone()).unwrap_or_default();
+    let is_claimed = |pod: &Object<Pod>| pod.controller().is_some() && selector.matches(&pod.labels());
     // A pod that cannot be read stays in, so that it fails the pass rather than be replaced.
-    let is_active = |pod: &Object<Pod>| !matches!(Member::read(pod, &template_labels), Ok(None));
-    let pods = cx.claim::<Pod>(&selector, is_active).await?;
-    let members = pods.iter().filter_map(|pod| Member::read(pod, &template_labels).transpose());
-    let mut members = members.collect::<Result<Vec<_>, _>>()?;
+    let is_eligible = |pod: &Object<Pod>| is_claimed(pod) || Member::read(pod).map_or(true, |pod| pod.is_active());
+    let mut pods = cx.claim::<Pod>(&selector, is_eligible).await?;
+    let mut members = Member::read_all(&pods)?;
 
-    let scaling = if set.metadata.deletion_timestamp.is_some() {
-        Scaling::NotTried
-    } else {
-        scale(&set, &mut members, &cx).await?
+    let active: Vec<_> = members.iter().filter(|pod| pod.is_active()).collect();
+    let scaling = match set.metadata.deletion_timestamp {
+        Some(_) => Scaling::NotTried,
+        None if active.len() == plan::wanted(&set) => Scaling::Worked,
+        None => {
+            let scaling = scale(&set, active, &cx).await?;
+            pods = cx.children().await?;
+            members = Member::read_all(&pods)?;
+            scaling
+        }
     };
-    let (status, available_in) = plan::status(&set, &members, &scaling, Timestamp::now());
-    write_status(&set, &status, &cx).await?;
+    let labels = set.spec.template.as_ref().and_then(|template| template.metadata.as_ref()?.labels.as_ref());
+    let has_labels =
+        |pod: &Object<Pod>| labels.into_iter().flatten().all(|(key, value)| pod.labels().get(key) == Some(value));
+    let fully_labeled = pods.iter().zip(&members).filter(|(pod, member)| member.is_active() && has_labels(pod)).count();
+    let (status, available_in) = plan::status(&set, &members, fully_labeled, &scaling, Timestamp::now());
+    cx.set_status(&status).await?;
     if let Scaling::Failed { reason, message } = scaling {
         cx.record(Event::warning(reason, &message));
         anyhow::bail!(message);
     }
-    Ok(available_in.map_or(Action::done(), Action::requeue_after))
+    Ok(soonest([available_in]))
 }
 
-async fn scale(set: &ReplicaSet, members: &mut [Member], cx: &Context) -> anyhow::Result<Scaling> {
+async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyhow::Result<Scaling> {
     let wanted = plan::wanted(set);
-    let count = cx.state().burst.min(members.len().abs_diff(wanted));
-    let (reason, outcome) = if members.len() > wanted {
-        plan::sort_for_deletion(members, &crowding(set, &cx.untracked()).await?, Timestamp::now());
-        ("FailedDelete", slow_start(members[..count].iter().map(|pod| delete_pod(set, pod, cx))).await)
+    let count = cx.state().burst.min(active.len().abs_diff(wanted));
+    let (reason, outcome) = if active.len() > wanted {
+        plan::sort_for_deletion(&mut active, &crowding(set, &cx.untracked()).await?, Timestamp::now());
+        ("FailedDelete", slow_start(active[..count].iter().map(|pod| delete_pod(pod, cx))).await)
     } else {
-        ("FailedCreate", slow_start((0..count).map(|_| create_pod(set, cx))).await)
+        let pod = Template::of(&cx.object())?.pod(&format!("{}-", set.name_any()));
+        ("FailedCreate", slow_start((0..count).map(|_| create_pod(pod.clone(), cx))).await)
     };
     Ok(match outcome {
         Ok(_) => Scaling::Worked,
         Err(error) if error.is_namespace_terminating() => Scaling::NotTried,
-        Err(error) => Scaling::Failed {
-            reason,
-            message: error.status().map_or(error.to_string(), |status| status.message.clone()),
-        },
+        Err(error) => Scaling::Failed { reason, message: cause_of(&error) },
     })
-}
-
-async fn create_pod(set: &ReplicaSet, cx: &Context) -> Result<(), Error> {
-    let pod = cx.create_child(plan::new_pod(set)).await?;
-    cx.record(Event::normal("SuccessfulCreate", format!("Created pod: {}", pod.name_any())));
-    Ok(())
-}
-
-async fn delete_pod(set: &ReplicaSet, pod: &Member, cx: &Context) -> Result<(), Error> {
-    cx.delete(Target::<Pod>::named(&set.namespace().unwrap_or_default(), &pod.name).with_uid(&pod.uid)).await?;
-    cx.record(Event::normal("SuccessfulDelete", format!("Deleted pod: {}", pod.name)));
-    Ok(())
 }
 
 /// Counts by node the active pods of all the ReplicaSets that have the same controller as this one.
@@ -122,27 +117,10 @@ async fn crowding(set: &ReplicaSet, cx: &Context) -> anyhow::Result<HashMap<Stri
     siblings.retain(|other| other.controller().is_some_and(|owner| owner.uid == parent.uid));
     for sibling in siblings {
         for pod in cx.children_of::<Pod, _>(&sibling).await? {
-            if let Some(node) = Member::read(&pod, &Default::default())?.and_then(|pod| pod.node) {
+            if let Some(node) = Some(Member::read(&pod)?).filter(Member::is_active).and_then(|pod| pod.node) {
                 *by_node.entry(node).or_default() += 1;
             }
         }
     }
     Ok(by_node)
-}
-
-/// Not an apply, which would leave the counts that another manager wrote before a takeover.
-async fn write_status(set: &ReplicaSet, status: &ReplicaSetStatus, cx: &Context) -> Result<(), Error> {
-    if set.status.as_ref() == Some(status) {
-        return Ok(());
-    }
-    // Every field is named, because a merge patch keeps what it leaves out.
-    let patch = json!({"status": {
-        "replicas": status.replicas,
-        "fullyLabeledReplicas": status.fully_labeled_replicas,
-        "readyReplicas": status.ready_replicas,
-        "availableReplicas": status.available_replicas,
-        "observedGeneration": status.observed_generation,
-        "conditions": status.conditions,
-    }});
-    cx.patch(set, Patch::Merge(patch)).subresource("status").await.map(drop)
 }

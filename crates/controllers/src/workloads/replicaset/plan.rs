@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
-use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::ResourceExt;
-use kube::api::ObjectMeta;
 
-use super::member::{Member, Phase};
+use crate::number::{capped, nonzero, seconds};
+use crate::workloads::member::{Member, Phase};
 
 const REPLICA_FAILURE: &str = "ReplicaFailure";
 
@@ -27,23 +25,10 @@ pub(super) fn wanted(set: &ReplicaSet) -> usize {
     set.spec.replicas.unwrap_or(1).try_into().unwrap_or(0)
 }
 
-pub(super) fn new_pod(set: &ReplicaSet) -> Pod {
-    let template = set.spec.template.clone().unwrap_or_default();
-    let ObjectMeta { labels, annotations, finalizers, .. } = template.metadata.unwrap_or_default();
-    let metadata = ObjectMeta {
-        generate_name: Some(format!("{}-", set.name_any())),
-        labels,
-        annotations,
-        finalizers,
-        ..ObjectMeta::default()
-    };
-    Pod { metadata, spec: template.spec, status: None }
-}
-
 /// Sorts the pods that are least missed to the front. `crowding` counts related pods by node.
 ///
 /// Ages are compared by powers of two, so that pods of a similar age go in no fixed pattern.
-pub(super) fn sort_for_deletion(members: &mut [Member], crowding: &HashMap<String, usize>, now: Timestamp) {
+pub(super) fn sort_for_deletion(members: &mut [&Member], crowding: &HashMap<String, usize>, now: Timestamp) {
     let age = |since: Timestamp| now.duration_since(since).as_nanos().checked_ilog2();
     members.sort_by_cached_key(|pod| {
         let progress = [Phase::Unknown, Phase::Running].iter().position(|&phase| phase == pod.phase);
@@ -57,31 +42,26 @@ pub(super) fn sort_for_deletion(members: &mut [Member], crowding: &HashMap<Strin
 pub(super) fn status(
     set: &ReplicaSet,
     members: &[Member],
+    fully_labeled: usize,
     scaling: &Scaling,
     now: Timestamp,
 ) -> (ReplicaSetStatus, Option<Duration>) {
-    let min_ready = SignedDuration::from_secs(set.spec.min_ready_seconds.unwrap_or(0).into());
-    let wait = |pod: &Member| match pod.ready_since {
-        _ if !pod.is_ready => None,
-        _ if min_ready.is_zero() => Some(Duration::ZERO),
-        since => Some((min_ready - now.duration_since(since?)).try_into().unwrap_or_default()),
-    };
-    // The server leaves out zeros, and a status must compare equal to its stored form.
-    let count = |counts: &dyn Fn(&Member) -> bool| {
-        Some(members.iter().filter(|pod| counts(pod)).count() as i32).filter(|&n| n > 0)
-    };
-
-    let old = set.status.clone().unwrap_or_default();
-    let status = ReplicaSetStatus {
-        replicas: members.len() as i32,
-        fully_labeled_replicas: count(&|pod| pod.has_template_labels),
-        ready_replicas: count(&|pod| pod.is_ready),
-        available_replicas: count(&|pod| wait(pod) == Some(Duration::ZERO)),
+    let (min_ready, old) = (seconds(set.spec.min_ready_seconds.unwrap_or(0)), set.status.clone().unwrap_or_default());
+    let active = || members.iter().filter(|pod| pod.is_active());
+    let mut status = ReplicaSetStatus {
+        replicas: capped(active().count()),
+        fully_labeled_replicas: nonzero(fully_labeled),
+        ready_replicas: nonzero(active().filter(|pod| pod.is_ready).count()),
+        available_replicas: nonzero(active().filter(|pod| pod.is_available(min_ready, now)).count()),
         observed_generation: set.metadata.generation,
         conditions: conditions(old.conditions.clone().unwrap_or_default(), scaling, now),
         ..old
     };
-    (status, members.iter().filter_map(wait).filter(|wait| !wait.is_zero()).min())
+    // A server that drops this field would otherwise be sent it on every pass.
+    if old.terminating_replicas.is_some() || status != old {
+        status.terminating_replicas = Some(capped(members.iter().filter(|pod| pod.is_terminating()).count()));
+    }
+    (status, active().filter_map(|pod| pod.available_in(min_ready, now)).min())
 }
 
 fn conditions(
@@ -143,9 +123,9 @@ mod tests {
             Member { created: at(990), ..ready(0) },
             ready(0),
         ];
-        let mut members: Vec<_> =
+        let members: Vec<_> =
             (0..).zip(expected).map(|(rank, pod)| Member { name: format!("{rank:02}"), ..pod }).collect();
-        members.reverse();
+        let mut members: Vec<_> = members.iter().rev().collect();
         sort_for_deletion(&mut members, &HashMap::from_iter([("crowded".into(), 3), ("quiet".into(), 1)]), at(1000));
         assert!(members.is_sorted_by_key(|pod| &pod.name), "{members:#?}");
     }
@@ -155,7 +135,7 @@ mod tests {
         let set =
             serde_json::from_value(json!({"metadata": {}, "spec": {"minReadySeconds": 10, "selector": {}}})).unwrap();
         let (status, wait) =
-            status(&set, &[ready(80), ready(93), ready(99), Member::default()], &Scaling::Worked, at(100));
+            status(&set, &[ready(80), ready(93), ready(99), Member::default()], 4, &Scaling::Worked, at(100));
         assert_eq!((status.replicas, status.ready_replicas, status.available_replicas), (4, Some(3), Some(1)));
         assert_eq!(wait, Some(Duration::from_secs(3)));
     }

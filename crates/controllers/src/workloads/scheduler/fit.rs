@@ -1,26 +1,29 @@
-//! Whether a pod may run on a node.
+//! Whether a pod may run on a node, and how well it suits, as far as the two alone can tell.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{Node, PodSpec, Taint, Toleration};
+use k8s_openapi::api::core::v1::{
+    Node, NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
+};
 
 use super::resources::Resources;
+
+const SOFT: &str = "PreferNoSchedule";
 
 /// The parts of a Node that decide what fits.
 #[derive(Debug, PartialEq)]
 pub(super) struct Offer {
+    pub(super) name: String,
     pub(super) allocatable: Resources,
-    labels: BTreeMap<String, String>,
+    pub(super) labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
 }
 
-/// The parts of a pod that decide where it fits.
+/// What a pod asks of a node itself.
 #[derive(Debug, PartialEq)]
-pub(super) struct Needs {
-    pub(super) resources: Resources,
-    /// A requirement that this scheduler cannot check, and so cannot promise.
-    pub(super) unsupported: Option<&'static str>,
+pub(super) struct Wishes {
     node_selector: BTreeMap<String, String>,
+    affinity: NodeAffinity,
     tolerations: Vec<Toleration>,
 }
 
@@ -28,7 +31,6 @@ impl Offer {
     pub(super) fn new(node: Node) -> Self {
         let spec = node.spec.unwrap_or_default();
         let mut taints = spec.taints.unwrap_or_default();
-        taints.retain(|taint| taint.effect != "PreferNoSchedule");
         if spec.unschedulable == Some(true) {
             taints.push(Taint {
                 key: "node.kubernetes.io/unschedulable".into(),
@@ -37,34 +39,89 @@ impl Offer {
             });
         }
         let allocatable = Resources::read(node.status.and_then(|status| status.allocatable).as_ref());
-        Self { allocatable, labels: node.metadata.labels.unwrap_or_default(), taints }
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            allocatable,
+            labels: node.metadata.labels.unwrap_or_default(),
+            taints,
+        }
     }
 
-    /// Why the pod does not fit, in words that follow a count of nodes.
-    pub(super) fn objection(&self, pod: &Needs, used: &Resources) -> Option<String> {
-        if let Some(taint) =
-            self.taints.iter().find(|taint| !pod.tolerations.iter().any(|toleration| tolerates(toleration, taint)))
-        {
-            return Some(format!("with the untolerated taint {}", taint.key));
-        }
-        if pod.node_selector.iter().any(|(key, value)| self.labels.get(key) != Some(value)) {
-            return Some("not matching the nodeSelector".into());
-        }
-        let is_short =
-            |&(name, amount): &(&str, u128)| amount > 0 && used.get(name) + amount > self.allocatable.get(name);
-        pod.resources.iter().find(is_short).map(|(name, _)| format!("with insufficient {name}"))
+    /// A term that asks nothing matches nothing.
+    pub(super) fn matches(&self, term: &NodeSelectorTerm) -> bool {
+        let labels = term.match_expressions.iter().flatten().map(|rule| holds(rule, self.labels.get(&rule.key)));
+        let fields = term
+            .match_fields
+            .iter()
+            .flatten()
+            .map(|rule| holds(rule, Some(&self.name).filter(|_| rule.key == "metadata.name")));
+        labels.chain(fields).reduce(|all, one| all && one).unwrap_or(false)
+    }
+
+    /// The first resource of which there is too little left.
+    pub(super) fn shortage<'a>(&self, wanted: &'a Resources, used: &Resources) -> Option<&'a str> {
+        wanted
+            .iter()
+            .find(|&(name, amount)| amount > 0 && used.get(name) + amount > self.allocatable.get(name))
+            .map(|(name, _)| name)
+    }
+
+    /// From 0 to 1: how much would be left, and how evenly CPU and memory would be used.
+    pub(super) fn roominess(&self, wanted: &Resources, used: &Resources) -> [f64; 2] {
+        let fullness =
+            |name| ((used.get(name) + wanted.get(name)) as f64 / self.allocatable.get(name).max(1) as f64).min(1.);
+        let [cpu, memory, pods] = ["cpu", "memory", "pods"].map(fullness);
+        [1. - (cpu + memory + pods) / 3., 1. - (cpu - memory).abs() / 2.]
     }
 }
 
-impl Needs {
+impl Wishes {
     pub(super) fn new(pod: PodSpec) -> Self {
         Self {
-            resources: Resources::requested_by(&pod),
-            unsupported: unsupported(&pod),
             node_selector: pod.node_selector.unwrap_or_default(),
+            affinity: pod.affinity.and_then(|affinity| affinity.node_affinity).unwrap_or_default(),
             tolerations: pod.tolerations.unwrap_or_default(),
         }
     }
+
+    pub(super) fn selects(&self, node: &Offer) -> bool {
+        let required = self.affinity.required_during_scheduling_ignored_during_execution.as_ref();
+        self.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && required.is_none_or(|required| required.node_selector_terms.iter().any(|term| node.matches(term)))
+    }
+
+    pub(super) fn barring_taint<'a>(&self, node: &'a Offer) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| taint.effect != SOFT && !self.tolerates(taint))
+    }
+
+    pub(super) fn discouraging_taints(&self, node: &Offer) -> usize {
+        node.taints.iter().filter(|taint| taint.effect == SOFT && !self.tolerates(taint)).count()
+    }
+
+    pub(super) fn liking(&self, node: &Offer) -> i32 {
+        let preferred = self.affinity.preferred_during_scheduling_ignored_during_execution.iter().flatten();
+        preferred.filter(|wish| node.matches(&wish.preference)).map(|wish| wish.weight).sum()
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| tolerates(toleration, taint))
+    }
+}
+
+fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = rule.values.as_deref().unwrap_or_default();
+    match &*rule.operator {
+        "In" => value.is_some_and(|value| values.contains(value)),
+        "NotIn" => value.is_none_or(|value| !values.contains(value)),
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        operator => value.zip(values.first()).is_some_and(|(value, bound)| compares(value, operator, bound)),
+    }
+}
+
+fn compares(value: &str, operator: &str, bound: &str) -> bool {
+    let numbers = value.parse::<i64>().ok().zip(bound.parse().ok());
+    numbers.is_some_and(|(value, bound)| operator == "Gt" && value > bound || operator == "Lt" && value < bound)
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
@@ -73,30 +130,7 @@ fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let value_matches = match operator {
         "Exists" => true,
         "" | "Equal" => value == taint.value.as_deref().unwrap_or_default(),
-        _ => false,
+        _ => compares(taint.value.as_deref().unwrap_or_default(), operator, value),
     };
     value_matches && ["", &taint.key].contains(&key) && ["", &taint.effect].contains(&effect)
-}
-
-fn unsupported(pod: &PodSpec) -> Option<&'static str> {
-    let affinity = pod.affinity.clone().unwrap_or_default();
-    let node_affinity =
-        affinity.node_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
-    let pod_affinity =
-        affinity.pod_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
-    let anti_affinity =
-        affinity.pod_anti_affinity.and_then(|rules| rules.required_during_scheduling_ignored_during_execution);
-    let containers = pod.containers.iter().chain(pod.init_containers.iter().flatten());
-    let mut ports = containers.flat_map(|container| container.ports.iter().flatten());
-    let (mut spread, mut volumes) = (pod.topology_spread_constraints.iter().flatten(), pod.volumes.iter().flatten());
-    let features = [
-        ("required node affinity", node_affinity.is_some()),
-        ("required pod affinity", pod_affinity.is_some()),
-        ("required pod anti-affinity", anti_affinity.is_some()),
-        ("required topology spread", spread.any(|rule| rule.when_unsatisfiable == "DoNotSchedule")),
-        ("host ports", ports.any(|port| port.host_port.is_some_and(|port| port > 0))),
-        ("volume claims", volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())),
-        ("resource claims", pod.resource_claims.is_some()),
-    ];
-    features.into_iter().find_map(|(feature, is_used)| is_used.then_some(feature))
 }

@@ -1,8 +1,13 @@
 //! Binds pods to nodes. One task owns the [`Model`], so each decision counts all the earlier ones.
 
+mod choice;
 mod fit;
 mod model;
+mod profile;
 mod resources;
+mod storage;
+mod topology;
+mod world;
 
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
@@ -13,18 +18,19 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
+use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube_lookout::context::{Error, Patch, Target};
+use kube_lookout::context::{Error, Kind, Patch, Target};
 use kube_lookout::manager::RunsOn;
-use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey};
+use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey, events};
 use serde_json::json;
 use tokio::time::sleep;
 
 use self::fit::Offer;
 use self::model::{Decision, Model};
+use self::storage::{Claim, Volume};
 use crate::config::Settings;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{self, Key};
 
 pub(crate) const REGISTRATION: Registration = Registration {
@@ -32,18 +38,25 @@ pub(crate) const REGISTRATION: Registration = Registration {
     group: "workloads",
     on_by_default: false,
     summary: "Binds pods to nodes that have room for them",
+    upstream: &[],
     needs_every_namespace: true,
     permissions: &[
         may(&["list", "watch"], "", "nodes"),
+        may(&["list", "watch"], "", "namespaces"),
+        may(&["list", "watch"], "", "persistentvolumeclaims"),
+        may(&["list", "watch"], "", "persistentvolumes"),
+        MAY_RECORD_EVENTS,
         may(&["get", "list", "watch"], "", "pods"),
         may(&["create"], "", "pods/binding"),
         may(&["patch"], "", "pods/status"),
     ],
-    settings: &[&[WRITES.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting]],
+    settings: &[&[NAME.setting, WRITES.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting]],
     definitions: Vec::new,
     add_to,
 };
 
+const NAME: Key<String> =
+    Key::new("schedulerName", "default-scheduler", "It takes the pods that have this schedulerName");
 const WRITES: Key<NonZeroUsize> = Key::new("concurrentWrites", "16", "How many pods are bound or marked at once");
 const FIRST_RETRY: Key<Duration> = setting::FIRST_RETRY.with_default("1s");
 const LONGEST_RETRY: Key<Duration> = setting::LONGEST_RETRY.with_default("10s");
@@ -53,28 +66,42 @@ struct Pace {
     backoff: Backoff,
 }
 
+struct Sources {
+    pods: Informer<Pod>,
+    nodes: Informer<Node>,
+    namespaces: Informer<Namespace>,
+    claims: Informer<PersistentVolumeClaim>,
+    volumes: Informer<PersistentVolume>,
+}
+
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
-    let (nodes, pods) = manager.informer().zip(manager.informer()).context("nodes and pods must be cached")?;
+    let sources = || {
+        let (pods, nodes, namespaces) = (manager.informer()?, manager.informer()?, manager.informer()?);
+        Some(Sources { pods, nodes, namespaces, claims: manager.informer()?, volumes: manager.informer()? })
+    };
+    let (sources, model) =
+        (sources().context("a kind that it watches is never cached")?, Model::new(settings.get(&NAME)?));
     let backoff = Backoff::new(settings.get(&FIRST_RETRY)?, settings.get(&LONGEST_RETRY)?);
     let pace = Pace { most_writes: settings.get(&WRITES)?.get(), backoff };
     let contexts = manager.contexts(REGISTRATION.name, RunsOn::Leader);
-    manager.add_task(REGISTRATION.name, RunsOn::Leader, |stop| run(nodes, pods, pace, contexts, stop));
+    manager.add_task(REGISTRATION.name, RunsOn::Leader, |stop| run(sources, model, pace, contexts, stop));
     Ok(())
 }
 
 async fn run(
-    nodes: Informer<Node>,
-    pods: Informer<Pod>,
+    sources: Sources,
+    mut model: Model,
     pace: Pace,
     contexts: impl Fn() -> Context<()>,
     mut stop: BoxFuture<'static, ()>,
 ) -> Result<(), Infallible> {
-    let (mut node_events, mut pod_events) = (nodes.subscribe(), pods.subscribe());
+    let (mut pods, mut nodes, mut namespaces) =
+        (sources.pods.subscribe(), sources.nodes.subscribe(), sources.namespaces.subscribe());
+    let (mut claims, mut volumes) = (sources.claims.subscribe(), sources.volumes.subscribe());
     let (mut writes, mut backoffs) = (FuturesUnordered::new(), FuturesUnordered::new());
-    let mut model = Model::default();
     loop {
         // No decision is made while there is news that could change it.
-        while node_events.lag().events + pod_events.lag().events == 0
+        while [pods.lag(), nodes.lag(), namespaces.lag(), claims.lag(), volumes.lag()].iter().all(|lag| lag.events == 0)
             && writes.len() < pace.most_writes
             && let Some(decision) = model.decide()
         {
@@ -82,14 +109,14 @@ async fn run(
         }
         tokio::select! {
             () = &mut stop => break,
-            event = node_events.next() => match event {
-                Some(event) => observe_node(&mut model, &event),
-                None => break,
-            },
-            event = pod_events.next() => match event {
+            event = pods.next() => match event {
                 Some(event) => observe_pod(&mut model, &event),
                 None => break,
             },
+            Some(event) = nodes.next() => observe(&event, |key, node| model.set_node(key, node.map(Offer::new))),
+            Some(event) = namespaces.next() => observe(&event, |key, it| model.set_namespace(key, it.and_then(|it| it.metadata.labels))),
+            Some(event) = claims.next() => observe(&event, |key, claim| model.set_claim(key, claim.map(Claim::new))),
+            Some(event) = volumes.next() => observe(&event, |key, volume| model.set_volume(key, volume.map(Volume::new))),
             Some(outcome) = writes.next() => {
                 if let Err(uid) = outcome && let Some(failures) = model.write_failed(&uid) {
                     backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| uid));
@@ -102,13 +129,13 @@ async fn run(
     Ok(())
 }
 
-fn observe_node(model: &mut Model, event: &Event<Node>) {
-    let Some(node) = event.objects().last() else { return };
-    let offer = match event {
+fn observe<K: Kind>(event: &Event<K>, set: impl FnOnce(&ObjectKey, Option<K>)) {
+    let Some(object) = event.objects().last() else { return };
+    let state = match event {
         Event::Deleted { .. } => None,
-        _ => node.view().inspect_err(|error| tracing::error!("{error}; no pod will be put on it")).ok(),
+        _ => object.view().inspect_err(|error| tracing::error!("{error}; the scheduler takes it for absent")).ok(),
     };
-    model.set_node(node.name(), offer.map(Offer::new));
+    set(&object.key(), state);
 }
 
 fn observe_pod(model: &mut Model, event: &Event<Pod>) {
@@ -129,10 +156,13 @@ async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Re
             let metadata = json!({"name": key.name(), "uid": uid});
             let binding =
                 json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-            match cx.create_subresource(Target::<Pod>::named(key.namespace(), key.name()), "binding", binding).await {
+            let pod = || Target::<Pod>::named(key.namespace(), key.name()).with_uid(&uid);
+            match cx.create_subresource(pod(), "binding", binding).await {
                 // It has gone, or is bound already.
                 Err(error) if error.is_outdated() => Ok(()),
-                bound => bound.map(drop),
+                bound => bound.map(|_| {
+                    cx.recorder().record(pod(), events::Event::normal("Scheduled", format!("Bound to {node}")))
+                }),
             }
         }
         Err(why) => mark_unschedulable(&key, &uid, why, &cx).await,
@@ -164,6 +194,7 @@ async fn mark_unschedulable(key: &ObjectKey, uid: &str, why: &str, cx: &Context<
     if old == Some(&new) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
         return Ok(());
     }
+    cx.recorder().record(&pod, events::Event::warning("FailedScheduling", why));
     // This carries the version, without which it could land after a binding and contradict it.
     cx.patch(&pod, Patch::Strategic(json!({"status": {"conditions": [new]}}))).subresource("status").await.map(drop)
 }

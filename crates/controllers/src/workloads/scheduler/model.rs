@@ -1,17 +1,19 @@
-//! The nodes, what is on them, and the pods that wait. No I/O.
+//! The pods that wait for a node, and when each is tried again. No I/O.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube_lookout::ObjectKey;
 
-use super::fit::{Needs, Offer};
-use super::resources::Resources;
-
-const SCHEDULER_NAME: &str = "default-scheduler";
+use super::choice::Needs;
+use super::fit::Offer;
+use super::profile::{Labels, Profile};
+use super::storage::{Claim, Volume};
+use super::world::World;
 
 type Uid = String;
 /// Higher priority first, then older.
@@ -19,11 +21,8 @@ type Turn = (Reverse<i32>, Option<Timestamp>, Uid);
 
 #[derive(Default)]
 pub(super) struct Model {
-    nodes: BTreeMap<String, Offer>,
-    /// Apart from `nodes`, because pods may come before their node or outlast it.
-    used: HashMap<String, Resources>,
-    /// Bound pods, and those assumed to be while their binding is on its way.
-    placed: HashMap<Uid, (String, Resources)>,
+    scheduler_name: String,
+    world: World,
     /// Pods that the cache shows as unbound. Each is in `ready` or `parked`, or else is assumed or backing off.
     waiting: HashMap<Uid, Waiting>,
     ready: BTreeSet<Turn>,
@@ -46,28 +45,47 @@ pub(super) struct Decision {
 }
 
 impl Model {
-    pub(super) fn set_node(&mut self, name: &str, offer: Option<Offer>) {
-        if self.nodes.get(name) != offer.as_ref() {
-            match offer {
-                Some(offer) => self.nodes.insert(name.into(), offer),
-                None => self.nodes.remove(name),
-            };
-            self.unpark();
+    pub(super) fn new(scheduler_name: String) -> Self {
+        Self { scheduler_name, ..Self::default() }
+    }
+
+    pub(super) fn set_node(&mut self, key: &ObjectKey, offer: Option<Offer>) {
+        if store(&mut self.world.nodes, key.name().into(), offer) {
+            self.unpark(|_| true);
         }
     }
 
-    pub(super) fn set_pod(&mut self, key: ObjectKey, uid: &str, pod: Pod) {
-        let spec = pod.spec.unwrap_or_default();
-        let is_ours = spec.scheduler_name.as_deref() == Some(SCHEDULER_NAME) && spec.scheduling_gates.is_none();
+    pub(super) fn set_namespace(&mut self, key: &ObjectKey, labels: Option<Labels>) {
+        if store(&mut self.world.namespaces, key.name().into(), labels) {
+            self.unpark(|_| true);
+        }
+    }
+
+    pub(super) fn set_claim(&mut self, key: &ObjectKey, claim: Option<Claim>) {
+        if store(&mut self.world.storage.claims, key.clone(), claim) {
+            self.unpark(|pod| !pod.profile.claims.is_empty());
+        }
+    }
+
+    pub(super) fn set_volume(&mut self, key: &ObjectKey, volume: Option<Volume>) {
+        if store(&mut self.world.storage.volumes, key.name().into(), volume) {
+            self.unpark(|pod| !pod.profile.claims.is_empty());
+        }
+    }
+
+    pub(super) fn set_pod(&mut self, key: ObjectKey, uid: &str, mut pod: Pod) {
+        let spec = pod.spec.take().unwrap_or_default();
+        let is_ours = spec.scheduler_name.as_ref() == Some(&self.scheduler_name) && spec.scheduling_gates.is_none();
+        let profile = Profile::new(&pod, &spec);
         if matches!(pod.status.and_then(|status| status.phase).as_deref(), Some("Succeeded" | "Failed")) {
             self.remove_pod(uid);
         } else if let Some(node) = &spec.node_name {
             self.stop_waiting(uid);
-            self.place(uid, (node.clone(), Resources::requested_by(&spec)));
-        } else if is_ours && pod.metadata.deletion_timestamp.is_none() {
+            self.place(uid, node, Arc::new(profile));
+        } else if is_ours && !profile.is_terminating {
             let turn =
                 (Reverse(spec.priority.unwrap_or(0)), pod.metadata.creation_timestamp.map(|time| time.0), uid.into());
-            self.wait(Waiting { key, turn, needs: Needs::new(spec), failures: 0 });
+            self.wait(Waiting { key, turn, needs: Needs::new(profile, spec), failures: 0 });
         } else {
             self.remove_pod(uid);
         }
@@ -82,9 +100,9 @@ impl Model {
     pub(super) fn decide(&mut self) -> Option<Decision> {
         let turn = self.ready.pop_first()?;
         let (uid, pod) = (turn.2.clone(), &self.waiting[&turn.2]);
-        let (key, node, resources) = (pod.key.clone(), self.best_node(&pod.needs), pod.needs.resources.clone());
+        let (key, node, profile) = (pod.key.clone(), pod.needs.choose(&self.world), pod.needs.profile.clone());
         match &node {
-            Ok(node) => self.place(&uid, (node.clone(), resources)),
+            Ok(node) => self.place(&uid, node, profile),
             Err(_) => _ = self.parked.insert(turn),
         }
         Some(Decision { key, uid, node })
@@ -128,52 +146,33 @@ impl Model {
         }
     }
 
-    fn place(&mut self, uid: &str, placement: (String, Resources)) {
-        if self.placed.get(uid) != Some(&placement) {
+    fn place(&mut self, uid: &str, node: &str, profile: Arc<Profile>) {
+        if !self.world.has(uid, node, &profile) {
             self.release(uid);
-            self.used.entry(placement.0.clone()).or_default().add(&placement.1);
-            self.placed.insert(uid.into(), placement);
+            self.world.place(uid, node, profile);
+            self.unpark(Needs::depends_on_others);
         }
     }
 
     fn release(&mut self, uid: &str) {
-        let Some((node, resources)) = self.placed.remove(uid) else { return };
-        let used = self.used.entry(node.clone()).or_default();
-        used.subtract(&resources);
-        if used.get("pods") == 0 {
-            self.used.remove(&node);
+        if self.world.release(uid) {
+            self.unpark(|_| true);
         }
-        self.unpark();
     }
 
-    fn unpark(&mut self) {
-        self.ready.extend(std::mem::take(&mut self.parked));
+    fn unpark(&mut self, may_fit_now: fn(&Needs) -> bool) {
+        self.ready.extend(self.parked.extract_if(.., |turn| may_fit_now(&self.waiting[&turn.2].needs)));
     }
+}
 
-    /// The least full node that the pod fits on.
-    fn best_node(&self, pod: &Needs) -> Result<String, String> {
-        if let Some(feature) = pod.unsupported {
-            return Err(format!("Lookout's scheduler does not support {feature}"));
-        }
-        let (nothing, mut objections) = (Resources::default(), BTreeMap::<String, usize>::new());
-        let fitting = self.nodes.iter().filter_map(|(name, node)| {
-            let used = self.used.get(name).unwrap_or(&nothing);
-            if let Some(objection) = node.objection(pod, used) {
-                *objections.entry(objection).or_default() += 1;
-                return None;
-            }
-            let share = |name| {
-                (used.get(name) + pod.resources.get(name)).saturating_mul(1 << 20) / node.allocatable.get(name).max(1)
-            };
-            Some((["cpu", "memory", "pods"].map(share).into_iter().fold(0, u128::saturating_add), name))
-        });
-        let best = fitting.min();
-        best.map(|(_, name)| name.clone()).ok_or_else(|| {
-            let reasons: String =
-                objections.iter().map(|(objection, count)| format!("; {count} {objection}")).collect();
-            format!("0/{} nodes are available{reasons}", self.nodes.len())
-        })
-    }
+/// Gives whether anything changed.
+fn store<K: Ord, V: PartialEq>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> bool {
+    let is_news = map.get(&key) != value.as_ref();
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    is_news
 }
 
 #[cfg(test)]
@@ -183,14 +182,14 @@ mod tests {
     use super::*;
 
     fn add_node(model: &mut Model, name: &str, cpu: &str, spec: &Value) {
-        let metadata = json!({"labels": {"name": name}});
+        let metadata = json!({"name": name, "labels": {"name": name}});
         let node = json!({"metadata": metadata, "spec": spec, "status": {"allocatable": {"cpu": cpu, "pods": "9"}}});
-        model.set_node(name, Some(Offer::new(serde_json::from_value(node).unwrap())));
+        model.set_node(&ObjectKey::new("", name), Some(Offer::new(serde_json::from_value(node).unwrap())));
     }
 
     /// A pod that needs one CPU.
     fn add_pod(model: &mut Model, name: &str, mut spec: Value) {
-        spec["schedulerName"] = json!(SCHEDULER_NAME);
+        spec["schedulerName"] = json!("");
         spec["containers"] = json!([{"name": "c", "resources": {"requests": {"cpu": "1"}}}]);
         model.set_pod(
             ObjectKey::new("ns", name),
@@ -248,12 +247,12 @@ mod tests {
         add_pod(&mut model, "a", tolerating("a"));
         add_pod(&mut model, "b", tolerating("b"));
         add_pod(&mut model, "c", json!({"schedulingGates": [{"name": "wait"}]}));
-        add_pod(&mut model, "d", json!({"volumes": [{"name": "v", "persistentVolumeClaim": {"claimName": "v"}}]}));
+        add_pod(&mut model, "d", json!({"resourceClaims": [{"name": "gpu"}]}));
         let expected = [
             "a: tainted",
-            "b: 0/3 nodes are available; 1 not matching the nodeSelector; 1 with the untolerated taint gpu; \
+            "b: 0/3 nodes are available; 1 not matching the nodeSelector or node affinity; 1 with the untolerated taint gpu; \
              1 with the untolerated taint node.kubernetes.io/unschedulable",
-            "d: Lookout's scheduler does not support volume claims",
+            "d: Lookout's scheduler does not support spec.resourceClaims",
         ];
         assert_eq!(decisions(&mut model), expected);
         add_pod(&mut model, "c", json!({}));

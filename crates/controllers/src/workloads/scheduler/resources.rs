@@ -9,7 +9,7 @@ use crate::quantity;
 const LARGEST: u128 = 1 << 80;
 
 /// Amounts in thousandths, by resource name.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Resources(BTreeMap<String, u128>);
 
 impl Resources {

@@ -1,0 +1,151 @@
+//! Runs a Job's pods to completion, and counts each exactly once.
+
+mod attempt;
+mod delay;
+mod indexes;
+mod ledger;
+mod orphans;
+mod plan;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::{Job, JobSpec};
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
+use kube_lookout::context::{Error, Patch, Target, slow_start};
+use kube_lookout::events::Event;
+use kube_lookout::selector::LabelSelector;
+use kube_lookout::{Action, Backoff, Controller, Manager, Object, Query};
+use serde_json::json;
+
+use self::attempt::{Attempt, FINALIZER};
+use self::delay::Delays;
+use self::ledger::Ledger;
+use self::plan::Steps;
+use super::template::Template;
+use super::{cause_of, create_pod, delete_pod, soonest};
+use crate::config::Settings;
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
+use crate::setting::{Key, OF_A_QUEUE};
+
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "job",
+    group: "workloads",
+    on_by_default: true,
+    summary: "Runs each Job's pods until enough have succeeded",
+    upstream: &["job-controller"],
+    needs_every_namespace: false,
+    permissions: &[
+        may(&["get", "list", "watch"], "batch", "jobs"),
+        may(&["patch"], "batch", "jobs/status"),
+        may(&["update"], "batch", "jobs/finalizers"),
+        may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
+        MAY_RECORD_EVENTS,
+    ],
+    settings: &[OF_A_QUEUE, &[FIRST_DELAY.setting, LONGEST_DELAY.setting]],
+    definitions: Vec::new,
+    add_to,
+};
+
+const FIRST_DELAY: Key<Duration> =
+    Key::new("firstReplacementDelay", "10s", "The wait before a failed pod is replaced, which then doubles");
+const LONGEST_DELAY: Key<Duration> = Key::new("longestReplacementDelay", "10m", "The longest such wait");
+
+type Context = kube_lookout::Context<Job, Delays>;
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let delays = Delays::new(Backoff::new(settings.get(&FIRST_DELAY)?, settings.get(&LONGEST_DELAY)?));
+    let forget = async |job: Object<Job>, cx: kube_lookout::Context<(), Delays>| {
+        cx.state().forget(job.uid());
+        Ok(())
+    };
+    let jobs = Controller::with_state(REGISTRATION.name, delays, reconcile).including_deleting().on_gone(forget);
+    manager.add(settings.tune(jobs.sharded().reads::<Pod>())?);
+    manager.add(settings.tune(orphans::controller())?);
+    Ok(())
+}
+
+fn is_ours(spec: &JobSpec) -> bool {
+    spec.managed_by.as_deref().is_none_or(|manager| manager == "kubernetes.io/job-controller")
+}
+
+async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
+    let Some(spec) = job.spec.as_ref().filter(|spec| is_ours(spec) && !ledger::is_finished(&job)) else {
+        cx.state().forget(cx.object().uid());
+        return Ok(Action::done());
+    };
+    if spec.scheduling.is_some() {
+        cx.record(Event::warning("Unsupported", "Lookout does not support spec.scheduling, and leaves this Job alone"));
+        return Ok(Action::done());
+    }
+    let (pods, now) = (claim(spec, &cx).await?, Timestamp::now());
+    let is_deleting = job.metadata.deletion_timestamp.is_some();
+    let mut ledger = Ledger::open(&job, spec, &pods, now);
+
+    // A pod's outcome is stored before its finalizer goes, and is counted only afterwards.
+    let entered = ledger.enter(&pods, is_deleting);
+    if !entered.is_empty() || ledger.has_ended() {
+        cx.set_status(&ledger.status(&pods)).await?;
+    }
+    let mut steps = match is_deleting {
+        true => Steps::default(),
+        false => plan::steps(spec, &ledger, &pods, cx.state(), cx.object().uid(), now),
+    };
+    let mut released = entered;
+    if ledger.has_ended() {
+        steps.delete.retain(|pod| !pod.is_tracked || released.iter().any(|other| other.member.uid == pod.member.uid));
+    } else {
+        released.extend(steps.delete.iter().filter(|pod| pod.is_tracked));
+    }
+    let namespace = job.namespace().unwrap_or_default();
+    slow_start(released.iter().map(|pod| release(pod.member.target(&namespace), &cx))).await?;
+    let outcome = carry_out(&job, &steps, &cx).await;
+
+    let pods = Attempt::read_all(spec, &cx.children().await?)?;
+    let news = ledger.close(&pods);
+    cx.set_status(&ledger.status(&pods)).await?;
+    news.into_iter().for_each(|event| cx.record(event));
+    outcome?;
+    Ok(soonest([steps.wait, ledger.time_left()]))
+}
+
+async fn claim(spec: &JobSpec, cx: &Context) -> anyhow::Result<Vec<Attempt>> {
+    let selector =
+        LabelSelector::try_from(spec.selector.as_ref().ok_or_else(|| anyhow::anyhow!("it has no selector"))?)?;
+    let matching = cx.list::<Pod>(&Query::namespace(cx.object().namespace()).labels(selector.clone())).await?;
+    let pods = cx.claim::<Pod>(&selector, |_| true).await?;
+    for orphan in matching.iter().filter(|pod| pod.controller().is_none()) {
+        if pods.iter().any(|adopted| adopted.uid() == orphan.uid()) {
+            cx.patch(orphan, Patch::Strategic(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
+        }
+    }
+    Ok(Attempt::read_all(spec, &cx.children().await?)?)
+}
+
+async fn carry_out(job: &Job, Steps { create, delete, .. }: &Steps<'_>, cx: &Context) -> Result<(), Error> {
+    slow_start(delete.iter().map(|pod| delete_pod(&pod.member, cx))).await?;
+    if create.is_empty() {
+        return Ok(());
+    }
+    let (template, name) = (Template::of(&cx.object())?, job.name_any());
+    match slow_start(create.iter().map(|order| create_pod(order.manifest(&name, &template), cx))).await {
+        Err(error) if !error.is_namespace_terminating() => {
+            cx.record(Event::warning("FailedCreate", cause_of(&error)));
+            Err(error)
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn release<T, S>(pod: Target<PartialObjectMeta<Pod>>, cx: &kube_lookout::Context<T, S>) -> Result<(), Error> {
+    match cx
+        .patch(pod, Patch::Strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}})))
+        .await
+    {
+        Err(error) if !error.is_not_found() => Err(error),
+        _ => Ok(()),
+    }
+}

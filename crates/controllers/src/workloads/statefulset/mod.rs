@@ -1,0 +1,110 @@
+//! Keeps a StatefulSet's numbered pods, their claims and their revisions.
+
+mod claims;
+mod plan;
+mod pod;
+mod revisions;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::ResourceExt;
+use kube_lookout::context::slow_start;
+use kube_lookout::events::Event;
+use kube_lookout::selector::LabelSelector;
+use kube_lookout::{Action, Controller, Manager};
+
+use self::plan::{Goal, Pods, Steps};
+use self::revisions::Revisions;
+use super::member::Phase;
+use super::{create_pod, delete_pod, soonest};
+use crate::config::Settings;
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
+use crate::setting::OF_A_QUEUE;
+
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "statefulset",
+    group: "workloads",
+    on_by_default: true,
+    summary: "Keeps each StatefulSet's numbered pods and their claims, and updates them in order",
+    upstream: &["statefulset-controller"],
+    needs_every_namespace: false,
+    permissions: &[
+        may(&["get", "list", "watch"], "apps", "statefulsets"),
+        may(&["patch"], "apps", "statefulsets/status"),
+        may(&["update"], "apps", "statefulsets/finalizers"),
+        may(&["get", "list", "watch", "create", "patch", "delete"], "apps", "controllerrevisions"),
+        may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
+        may(&["update"], "", "pods/finalizers"),
+        // It deletes none, but some clusters ask that right of whoever changes an object's owners.
+        may(&["get", "list", "watch", "create", "patch", "delete"], "", "persistentvolumeclaims"),
+        MAY_RECORD_EVENTS,
+    ],
+    settings: &[OF_A_QUEUE],
+    definitions: Vec::new,
+    add_to,
+};
+
+type Context = kube_lookout::Context<StatefulSet>;
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let controller = Controller::new(REGISTRATION.name, reconcile).including_deleting().sharded();
+    manager
+        .add(settings.tune(controller.reads::<Pod>().reads::<ControllerRevision>().reads::<PersistentVolumeClaim>())?);
+    Ok(())
+}
+
+async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action> {
+    let (selector, name) = (LabelSelector::try_from(&set.spec.selector)?, set.name_any());
+    let Some(revisions) = Revisions::settle(&set, &selector, &cx).await? else { return Ok(Action::done()) };
+    let goal = Goal::of(&set, &revisions.update.name)?;
+    let pods = pod::by_ordinal(&name, &cx.claim(&selector, |pod| pod::ordinal(&name, pod.name()).is_some()).await?)?;
+
+    let outcome = match set.metadata.deletion_timestamp {
+        Some(_) => Ok(()),
+        None => carry_out(&set, &goal, &pods, &revisions, &cx).await,
+    };
+    let (pods, now) = (pod::by_ordinal(&name, &cx.children().await?)?, Timestamp::now());
+    let status = plan::status(&set, &goal, &pods, &revisions.current.name, revisions.collisions, now);
+    cx.set_status(&status).await?;
+    outcome?;
+    revisions.trim_history(&set, &pods, &cx).await?;
+    Ok(soonest(pods.values().map(|pod| pod.member.available_in(goal.min_ready, now))))
+}
+
+async fn carry_out(
+    set: &StatefulSet,
+    goal: &Goal,
+    pods: &Pods,
+    revisions: &Revisions,
+    cx: &Context,
+) -> anyhow::Result<()> {
+    // Before any deletion, or a departing pod's claims would outlive it.
+    for (&ordinal, pod) in pods {
+        let is_departing = !goal.ordinals.contains(&ordinal);
+        if pod.member.phase == Phase::Pending && pod.member.is_active() && !is_departing {
+            claims::create_missing(set, ordinal, cx).await?;
+        }
+        claims::settle_owners(set, ordinal, is_departing.then_some(&pod.member), cx).await?;
+        pod::mend_labels(ordinal, pod, cx).await?;
+    }
+
+    let Steps { create, delete } = plan::steps(goal, pods, Timestamp::now());
+    let create_one = async |ordinal: i64| {
+        if claims::create_missing(set, ordinal, cx).await? {
+            let revision = if ordinal < goal.updated_from { &revisions.current } else { &revisions.update };
+            match create_pod(pod::manifest(set, ordinal, revision), cx).await {
+                Err(error) if !error.is_namespace_terminating() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        anyhow::Ok(())
+    };
+    let warn = |reason: &str, error: &dyn std::fmt::Display| cx.record(Event::warning(reason, error.to_string()));
+    let created = slow_start(create.into_iter().map(create_one)).await.inspect_err(|error| warn("FailedCreate", error));
+    let deleting = slow_start(delete.iter().map(|ordinal| delete_pod(&pods[ordinal].member, cx)));
+    deleting.await.inspect_err(|error| warn("FailedDelete", error))?;
+    created.map(drop)
+}

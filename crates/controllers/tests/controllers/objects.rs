@@ -1,0 +1,88 @@
+//! Manifests. Each takes the parts that matter to a test, and merges them into the least that is valid.
+
+use serde_json::{Value, json};
+
+pub(crate) const NAMES: &str = "{.items[*].metadata.name}";
+
+pub(crate) fn merged(mut base: Value, more: Value) -> Value {
+    let (Value::Object(members), Value::Object(additions)) = (&mut base, &more) else { return more };
+    for (name, addition) in additions {
+        let member = members.entry(name).or_insert(Value::Null);
+        *member = merged(member.take(), addition.clone());
+    }
+    base
+}
+
+pub(crate) fn list(items: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(items)})
+}
+
+pub(crate) fn object(api_version: &str, kind: &str, name: &str, more: Value) -> Value {
+    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), more)
+}
+
+pub(crate) fn pod_spec(cpu: &str) -> Value {
+    json!({"containers": [{"name": "app", "image": "none", "resources": {"requests": {"cpu": cpu}}}]})
+}
+
+pub(crate) fn pod(name: &str, more: Value) -> Value {
+    merged(object("v1", "Pod", name, json!({"spec": pod_spec("1m")})), more)
+}
+
+/// A ReplicaSet, Deployment or StatefulSet, whose pods have the label `app` with its name.
+pub(crate) fn workload(kind: &str, name: &str, replicas: u32, spec: Value) -> Value {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod_spec("100m")});
+    let usual = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": template});
+    object("apps/v1", kind, name, json!({"spec": merged(usual, spec)}))
+}
+
+/// Its pods run until they are told otherwise.
+pub(crate) fn job(name: &str, spec: Value) -> Value {
+    let pod = merged(pod_spec("1m"), json!({"restartPolicy": "Never"}));
+    let usual = json!({"template": {"metadata": {"annotations": {"lookout/run-for": "forever"}}, "spec": pod}});
+    object("batch/v1", "Job", name, json!({"spec": merged(usual, spec)}))
+}
+
+/// The part of a workload's spec that annotates its pods.
+pub(crate) fn annotated(annotations: &Value) -> Value {
+    json!({"template": {"metadata": {"annotations": annotations}}})
+}
+
+/// Its pods need no scheduler, and so no bound claim.
+pub(crate) fn stateful_set(name: &str, replicas: u32, spec: Value) -> Value {
+    let claim = json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    let container = json!({"name": "app", "image": "none", "command": ["sh", "-c", "a && b > c"]});
+    let pod =
+        json!({"nodeName": "node-1", "containers": [container], "volumes": [{"name": "scratch", "emptyDir": {}}]});
+    workload(
+        "StatefulSet",
+        name,
+        replicas,
+        merged(json!({"serviceName": name, "volumeClaimTemplates": [claim], "template": {"spec": pod}}), spec),
+    )
+}
+
+pub(crate) fn budget(name: &str, spec: Value) -> Value {
+    object(
+        "policy/v1",
+        "PodDisruptionBudget",
+        name,
+        json!({"spec": merged(json!({"selector": {"matchLabels": {"app": name}}}), spec)}),
+    )
+}
+
+/// For the Deployment of its name, at half its requested CPU.
+pub(crate) fn autoscaler(name: &str, spec: Value) -> Value {
+    let cpu = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 50}}});
+    let usual = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": name}, "maxReplicas": 10, "metrics": [cpu]});
+    object("autoscaling/v2", "HorizontalPodAutoscaler", name, json!({"spec": merged(usual, spec)}))
+}
+
+/// Of the kind `Widget` in a group.
+pub(crate) fn definition(group: &str, subresources: &Value) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": subresources});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
+    object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), json!({"spec": spec}))
+}

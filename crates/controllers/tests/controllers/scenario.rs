@@ -1,0 +1,136 @@
+//! A scenario that is played under upstream's controllers and under Lookout's, in a namespace of its own.
+
+use std::fmt::Debug;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use kube_lookout::admin::Admin;
+use kube_lookout_testkit::{Differential, Kubectl, Upstream};
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+
+const PATIENCE: Duration = Duration::from_secs(70);
+
+static SHARED: LazyLock<Pair> = LazyLock::new(|| {
+    let flags = "--horizontal-pod-autoscaler-sync-period=1s";
+    Pair::start(flags, json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}}))
+});
+
+pub(crate) struct Pair {
+    _upstream: [Upstream; 2],
+    theirs: Cluster,
+    ours: Cluster,
+    admin: Admin,
+}
+
+impl Pair {
+    pub(crate) fn start(flags: &str, config: Value) -> Self {
+        let [theirs, ours] =
+            [(); 2].map(|()| std::thread::spawn(Cluster::start)).map(|started| started.join().unwrap());
+        Self { _upstream: theirs.start_upstream(flags), admin: ours.start_ours(config), theirs, ours }
+    }
+
+    /// The wording of a message is free, and so is the choice among equal nodes.
+    pub(crate) fn scenario(&self) -> Scenario {
+        let both = Differential::new(&self.theirs.plane, &self.ours.plane).unwrap();
+        Scenario(both.ignoring("message").ignoring("nodeName"))
+    }
+}
+
+pub(crate) struct Scenario(Differential);
+
+impl Scenario {
+    pub(crate) fn new() -> Self {
+        SHARED.scenario()
+    }
+
+    pub(crate) fn ignoring(self, member: &str) -> Self {
+        Self(self.0.ignoring(member))
+    }
+
+    pub(crate) fn each<R: Send>(&self, step: impl Fn(&Kubectl) -> R + Sync) -> [R; 2] {
+        self.0.each(step)
+    }
+
+    pub(crate) fn namespace(&self) -> String {
+        let [namespace, _] = self.each(|side| side.namespace().to_owned());
+        namespace
+    }
+
+    pub(crate) fn put(&self, manifest: &Value) {
+        self.each(|side| side.put(manifest));
+    }
+
+    pub(crate) fn tell(&self, line: &str) {
+        self.each(|side| side.tell(line));
+    }
+
+    pub(crate) fn shows(&self, what: &str, path: &str, expected: &str) {
+        self.each(|side| side.shows(what, path, expected));
+    }
+
+    pub(crate) fn agree_on(&self, resources: &str) {
+        self.0.agree_on(resources).unwrap();
+    }
+}
+
+/// Whether the server has ever refused one of Lookout's writes as invalid.
+pub(crate) fn has_sent_invalid_write() -> bool {
+    SHARED.admin.metrics().contains("code=\"422\"")
+}
+
+pub(crate) trait Side {
+    /// Runs kubectl with the words of a line.
+    fn tell(&self, line: &str) -> String;
+    fn put(&self, manifest: &Value);
+    /// Reads `what`, as `kubectl get` takes it, through a JSONPath template.
+    fn read(&self, what: &str, path: &str) -> String;
+    /// Waits until that gives some words, in any order.
+    fn shows(&self, what: &str, path: &str, expected: &str);
+
+    fn names(&self, what: &str) -> Vec<String> {
+        self.read(what, "{.items[*].metadata.name}").split_whitespace().map(String::from).collect()
+    }
+}
+
+impl Side for Kubectl {
+    fn tell(&self, line: &str) -> String {
+        self.run(line.split(' ')).unwrap()
+    }
+
+    fn put(&self, manifest: &Value) {
+        self.run_with_input(
+            ["apply", "--server-side", "--force-conflicts", "--validate=false", "-f=-"],
+            manifest.to_string(),
+        )
+        .unwrap();
+    }
+
+    fn read(&self, what: &str, path: &str) -> String {
+        let output = format!("-o=jsonpath={path}");
+        self.run(["get", "--ignore-not-found", &output].into_iter().chain(what.split(' ')))
+            .unwrap_or_else(|error| error.to_string())
+    }
+
+    fn shows(&self, what: &str, path: &str, expected: &str) {
+        let sorted = |text: &str| {
+            let mut words: Vec<_> = text.split_whitespace().collect();
+            words.sort_unstable();
+            (what, path, words.join(" "))
+        };
+        until(&sorted(expected), || sorted(&self.read(what, path)));
+    }
+}
+
+pub(crate) fn until<T: PartialEq + Debug>(expected: &T, observe: impl Fn() -> T) {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let observed = observe();
+        if observed == *expected {
+            return;
+        }
+        assert!(Instant::now() < deadline, "expected {expected:?}, but it is still {observed:?}");
+        std::thread::sleep(Duration::from_millis(150));
+    }
+}

@@ -1,0 +1,74 @@
+use serde_json::json;
+
+use crate::history::History;
+use crate::objects::{NAMES, stateful_set};
+use crate::scenario::{Scenario, Side};
+
+/// Revisions keep their names in the comparison, so this also shows that those are upstream's.
+const ALL: &str = "statefulsets,controllerrevisions,pods,persistentvolumeclaims";
+const DONE: &str = "rollout status statefulset/db --timeout=120s";
+const IMAGES: &str = "{range .items[*]}{.metadata.name}={.spec.containers[0].image} {end}";
+
+#[test]
+fn pods_come_in_order_are_updated_from_the_top_and_go_back_to_an_old_revision() {
+    let test = Scenario::new();
+    test.each(|side| {
+        let mut history = History::of(side);
+        side.put(&stateful_set("db", 3, json!({"revisionHistoryLimit": 1})));
+        side.tell(DONE);
+        assert_eq!(history.stretch().story.join(" "), "+db-0 db-0 +db-1 db-1 +db-2 db-2");
+    });
+    test.agree_on(ALL);
+
+    test.tell(r#"patch sts db -p {"spec":{"updateStrategy":{"rollingUpdate":{"partition":2}}}}"#);
+    test.tell("set image sts/db app=second");
+    test.tell(DONE);
+    test.tell("delete pod db-0 --wait=false");
+    test.shows("pods", IMAGES, "db-0=none db-1=none db-2=second");
+    test.agree_on(ALL);
+
+    test.each(|side| {
+        let mut history = History::of(side);
+        side.tell(r#"patch sts db -p {"spec":{"updateStrategy":{"rollingUpdate":{"partition":0}}}}"#);
+        side.tell(DONE);
+        assert_eq!(history.stretch().story.join(" "), "-db-1 +db-1 db-1 -db-0 +db-0 db-0");
+    });
+    for change in ["rollout undo sts/db", "set image sts/db app=third"] {
+        test.tell(change);
+        test.tell(DONE);
+        test.agree_on(ALL);
+    }
+    test.shows("controllerrevisions", "{..revision}", "3 4");
+}
+
+#[test]
+fn claims_follow_the_retention_policy() {
+    let test = Scenario::new();
+    let policy = json!({"whenScaled": "Delete", "whenDeleted": "Delete"});
+    let spec = json!({"podManagementPolicy": "Parallel", "ordinals": {"start": 5}, "persistentVolumeClaimRetentionPolicy": policy});
+    test.put(&stateful_set("db", 3, spec));
+    test.tell(DONE);
+    test.agree_on(ALL);
+    test.tell("delete pod db-5 --wait=false");
+    test.tell("scale sts db --replicas=2");
+    test.shows("persistentvolumeclaims", NAMES, "data-db-5 data-db-6");
+    test.agree_on(ALL);
+
+    test.tell(r#"patch sts db -p {"spec":{"persistentVolumeClaimRetentionPolicy":{"whenDeleted":"Retain"}}}"#);
+    test.shows("persistentvolumeclaims", "{..ownerReferences}", "");
+    test.tell("delete sts db");
+    test.shows(ALL, NAMES, "data-db-5 data-db-6");
+}
+
+#[test]
+fn on_delete_waits_for_the_user_and_a_failed_pod_is_made_again() {
+    let test = Scenario::new();
+    test.put(&stateful_set("db", 2, json!({"updateStrategy": {"type": "OnDelete"}, "minReadySeconds": 1})));
+    test.shows("sts db", "{.status.availableReplicas}", "2");
+    test.tell("set image sts/db app=second");
+    test.shows("sts db", "{.status.observedGeneration}", "2");
+    test.tell(r#"patch pod db-0 --subresource=status -p {"status":{"phase":"Failed"}}"#);
+    test.shows("pods", IMAGES, "db-0=second db-1=none");
+    test.shows("sts db", "{.status.availableReplicas}", "2");
+    test.agree_on(ALL);
+}

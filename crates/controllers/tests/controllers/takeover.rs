@@ -1,0 +1,109 @@
+use kube_lookout::Manager;
+use kube_lookout_controllers::{Config, Selection};
+use kube_lookout_testkit::Kubectl;
+use kube_lookout_testkit::proxy::FaultProxy;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, connect};
+use crate::history::History;
+use crate::objects::{annotated, autoscaler, budget, job, list, stateful_set, workload};
+use crate::scenario::{Side, until};
+
+/// One of each workload, with a past.
+fn populate(side: &Kubectl, era: &str) {
+    let [web, db, work] = ["web", "db", "work"].map(|name| format!("{name}-{era}"));
+    side.put(&list([
+        workload("Deployment", &web, 2, annotated(&json!({"lookout/cpu-usage": "50m"}))),
+        stateful_set(&db, 2, json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}})),
+        job(&work, json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2})),
+        budget(&web, json!({"maxUnavailable": 1})),
+    ]));
+    for change in ["rollout status", "rollout restart", "rollout status"] {
+        for workload in [format!("deployment/{web}"), format!("statefulset/{db}")] {
+            side.tell(&format!("{change} {workload}"));
+        }
+    }
+    side.shows(&format!("pods -l app={web}"), "{..phase}", "Running Running");
+    side.put(&autoscaler(&web, json!({})));
+    side.shows(
+        &format!("hpa {web}"),
+        "{..conditions[*].reason}",
+        "ReadyForNewScale ValidMetricFound DesiredWithinRange",
+    );
+    side.shows(&format!("pdb/{web} job/{work}"), "{..disruptionsAllowed} {..ready}", "1 2");
+}
+
+/// Gives a StatefulSet's revisions the data that Kubernetes 1.33 wrote.
+fn age_revisions(side: &Kubectl) {
+    let mut revisions: Value = serde_json::from_str(&side.read("controllerrevisions", "{}")).unwrap();
+    for revision in revisions["items"].as_array_mut().unwrap() {
+        revision["data"]["spec"]["template"]["metadata"]["creationTimestamp"] = Value::Null;
+        revision["metadata"]
+            .as_object_mut()
+            .unwrap()
+            .retain(|name, _| ["name", "labels", "ownerReferences"].contains(&&**name));
+    }
+    side.tell("delete controllerrevisions --all");
+    side.run_with_input(["create", "-f=-"], revisions.to_string()).unwrap();
+}
+
+/// Makes every workload new to whoever has it, without changing what it asks for, and waits until that has been seen.
+fn poke(side: &Kubectl, limit: u32) {
+    for workload in side.tell("get deployments,statefulsets -o=name").lines() {
+        side.tell(&format!("patch {workload} -p {}", json!({"spec": {"revisionHistoryLimit": limit}})));
+        side.shows(workload, "{.status.observedGeneration}", &side.read(workload, "{.metadata.generation}"));
+    }
+}
+
+#[test]
+fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
+    let cluster = Cluster::start();
+    let side = cluster.plane.kubectl().in_new_namespace().unwrap();
+    let start_upstream = || cluster.start_upstream("--horizontal-pod-autoscaler-sync-period=1s");
+    let owned = || side.read("replicasets,controllerrevisions,persistentvolumeclaims", "{.items[*].metadata.uid}");
+    let upstream = start_upstream();
+    populate(&side, "theirs");
+    drop(upstream);
+    age_revisions(&side);
+    let (mut history, before) = (History::of(&side), owned());
+
+    let (proxy, manager) = cluster.runtime.block_on(async {
+        let proxy = FaultProxy::start(&cluster.plane).await.unwrap();
+        let manager = Manager::builder("test").client(connect(proxy.kubeconfig()).await).build().await.unwrap();
+        (proxy, manager)
+    });
+    let config = Config::try_from(json!({"hpa": {"period": "1s"}})).unwrap();
+    "*,scheduler".parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
+    let (admin, (stop, stopped)) = (manager.admin(), tokio::sync::oneshot::channel::<()>());
+    let ours = cluster.runtime.spawn(manager.run_until(async { _ = stopped.await }));
+    for (controller, keys) in
+        [("replicaset", 2), ("deployment", 1), ("statefulset", 1), ("job", 1), ("disruption", 1), ("hpa", 3)]
+    {
+        let series = format!("controller_runtime_reconcile_time_seconds_count{{controller=\"{controller}\"}} ");
+        until(&true, || {
+            admin
+                .metrics()
+                .lines()
+                .any(|line| line.strip_prefix(&series).is_some_and(|count| count.parse::<u32>().unwrap() >= keys))
+        });
+    }
+    let writes: Vec<_> = proxy
+        .take_requests()
+        .iter()
+        .filter(|request| request.is_write())
+        .map(|request| request.path().to_owned())
+        .collect();
+    assert_eq!(writes, [""; 0]);
+    poke(&side, 8);
+    assert_eq!((history.created_and_deleted(), owned()), ((0, 0), before));
+
+    populate(&side, "ours");
+    drop(stop);
+    cluster.runtime.block_on(ours).unwrap().unwrap();
+    let (_, before) = (history.stretch(), owned());
+    let _upstream = start_upstream();
+    poke(&side, 9);
+    side.tell("annotate pods -l job-name lookout/ready=false");
+    side.shows("jobs", "{..ready} {..active}", "0 0 2 2");
+    assert_eq!((history.created_and_deleted(), owned()), ((0, 0), before));
+}
