@@ -16,6 +16,7 @@ use crate::workload;
 pub(super) enum Workload {
     Pods,
     PodsInOneNamespace,
+    OwnedPods,
     LonePods,
     Applications,
     Secrets,
@@ -56,7 +57,12 @@ impl Cluster {
                 fs::remove_dir_all(&folder)?;
             }
             let (client, _plane) = start()?;
-            bench.runtime.block_on(workload::load(&client, lines.iter().filter_map(|line| line.parse().ok())))?;
+            match workload {
+                Workload::OwnedPods => bench.runtime.block_on(workload::load_with_owners(&client, &lines))?,
+                _ => bench
+                    .runtime
+                    .block_on(workload::load(&client, lines.iter().filter_map(|line| line.parse().ok())))?,
+            }
             fs::write(loaded, "")?;
         }
         // A first run measures a restarted server too, so that it is like the later ones.
@@ -78,6 +84,7 @@ impl Workload {
         match self {
             Self::Pods => "pods",
             Self::PodsInOneNamespace => "pods in one namespace",
+            Self::OwnedPods => "pods with their owners",
             Self::LonePods => "pods without siblings",
             Self::Applications => "custom resources",
             Self::Secrets => "Secrets",
@@ -86,7 +93,7 @@ impl Workload {
 
     pub(super) fn resource(self) -> Resource {
         match self {
-            Self::Pods | Self::PodsInOneNamespace | Self::LonePods => Resource::Pods,
+            Self::Pods | Self::PodsInOneNamespace | Self::OwnedPods | Self::LonePods => Resource::Pods,
             Self::Applications => Resource::Applications,
             Self::Secrets => Resource::Secrets,
         }
@@ -106,7 +113,7 @@ impl Workload {
             None => Ok(workload::pods(count, mean_replicas, seed).map(text).collect()),
         };
         match self {
-            Self::Pods | Self::PodsInOneNamespace => pods(options.pods.as_deref(), 10.0),
+            Self::Pods | Self::PodsInOneNamespace | Self::OwnedPods => pods(options.pods.as_deref(), 10.0),
             Self::LonePods => pods(options.lone_pods.as_deref(), 1.0),
             Self::Applications => Ok(workload::applications(count, seed).map(text).collect()),
             Self::Secrets => Ok(workload::secrets(count, seed).map(text).collect()),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod cluster;
+mod controllers;
 mod live;
 mod process;
 pub mod recording;
@@ -20,7 +21,7 @@ use self::cluster::{Cluster, Etcd, Workload};
 use self::process::Contender;
 use self::samples::Samples;
 
-/// Measures Lookout against client-go and kube-rs. Prints Markdown on standard output.
+/// Measures Lookout against client-go, kube-rs and kube-controller-manager. Prints Markdown on standard output.
 #[derive(clap::Parser)]
 #[command(name = "bench/run")]
 pub struct Options {
@@ -69,6 +70,10 @@ enum Part {
     Latency,
     Churn,
     Scale,
+    /// The controllers at rest, against kube-controller-manager
+    Hold,
+    /// The same, through a rollout
+    Roll,
 }
 
 /// One run of the benchmark.
@@ -81,7 +86,7 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
-    let names: Vec<_> = Contender::all().iter().map(ToString::to_string).collect();
+    let names: Vec<_> = Contender::all().iter().chain([&controllers::UPSTREAM]).map(ToString::to_string).collect();
     for word in &options.contenders {
         anyhow::ensure!(
             names.iter().any(|name| name.contains(word)),
@@ -132,6 +137,8 @@ impl Bench<'_> {
         for workload in [Workload::Pods, Workload::LonePods, Workload::Applications] {
             self.part(OldEtcd, || live::sync(self, &Cluster::start(self, workload, Etcd::Old)?))?;
         }
+        self.part(Hold, || controllers::hold(self))?;
+        self.part(Roll, || controllers::roll(self))?;
         Ok(())
     }
 

@@ -19,6 +19,7 @@ pub(super) enum Family {
     ClientGo,
     KubeRs,
     Floor,
+    ControllerManager,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,6 +80,7 @@ impl Family {
             Self::ClientGo => "client-go",
             Self::KubeRs => "kube-rs",
             Self::Floor => "floor",
+            Self::ControllerManager => "kube-controller-manager",
         }
     }
 }
@@ -120,23 +122,23 @@ impl Process {
     }
 
     pub(super) fn peak(&self) -> anyhow::Result<f64> {
-        self.memory("VmHWM:")
+        memory(&self.child, "VmHWM:")
     }
 
     pub(super) fn resident(&self) -> anyhow::Result<f64> {
-        self.memory("VmRSS:")
-    }
-
-    fn memory(&self, field: &str) -> anyhow::Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kib =
-            status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).context("it has ended")?;
-        Ok(kib.trim().parse::<f64>()? * 1024.0)
+        memory(&self.child, "VmRSS:")
     }
 
     fn reply(&self) -> anyhow::Result<Figures> {
         Ok(serde_json::from_str(&self.replies.recv_timeout(PATIENCE).context("it did not answer")?)?)
     }
+}
+
+/// In bytes.
+pub(super) fn memory(process: &Child, field: &str) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).context("it has ended")?;
+    Ok(kib.trim().parse::<f64>()? * 1024.0)
 }
 
 impl Drop for Process {

@@ -49,7 +49,10 @@ fn judge(target: &Target, all: &[Series]) -> Option<String> {
 pub(super) fn best(all: &[Series], against: Against) -> Option<&Series> {
     let candidates = all.iter().filter(|Series { contender, .. }| match (against, contender.family) {
         (Against::BestConsistentPeer, _) if contender.list == List::Cached => false,
-        (Against::BestPeer | Against::BestConsistentPeer, Family::ClientGo | Family::KubeRs) => true,
+        (
+            Against::BestPeer | Against::BestConsistentPeer,
+            Family::ClientGo | Family::KubeRs | Family::ControllerManager,
+        ) => true,
         (Against::ClientGo, Family::ClientGo) | (Against::Floor, Family::Floor) => true,
         _ => false,
     });
@@ -75,6 +78,7 @@ fn unit(metric: &str, value: f64) -> (f64, &'static str) {
         "peak" | "extra" | "fresh" | "bytes" => (1.0 / f64::from(1 << 20), " MiB"),
         "growth" | "returned" => (100.0, "%"),
         "ratio" | "overhead" | "churned" | "more time" | "more memory" => (1.0, "×"),
+        "writes" | "writes but Events" => (1.0, ""),
         "rate" => (1e-6, " M/s"),
         "events" => (1e-3, " k/s"),
         _ if value < 1e-6 => (1e9, " ns"),

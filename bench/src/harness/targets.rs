@@ -1,6 +1,7 @@
 //! What Lookout must reach on each row, and what it aims for.
 
 use super::cluster::{Etcd, Workload, scenario};
+use super::controllers::{HOLD, ROLL};
 
 /// What Lookout's median is divided by.
 #[derive(Clone, Copy, PartialEq)]
@@ -81,5 +82,9 @@ pub(super) fn all() -> Vec<Target> {
     add("Ten times the pods: peak RSS", "Ten times the pods", "peak", Nothing, None, most(300.0 * MIB));
     add("Typed scan of every pod", "Read pods", "scan", BestPeer, None, None);
     add("Secrets, against their wire size", "Hold Secrets", "overhead", Nothing, most(1.15), None);
+    add("Controllers holding pods: peak RSS", HOLD, "peak", BestPeer, most(0.2), most(0.1));
+    add("Controllers rolling Deployments: CPU", ROLL, "cpu", BestPeer, most(0.5), None);
+    add("The same: writes", ROLL, "writes", BestPeer, most(1.0), None);
+    add("The same: wall time", ROLL, "wall", BestPeer, most(1.0), None);
     targets
 }

@@ -3,19 +3,22 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::{TryStreamExt, stream};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::Client;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::application;
 
-const AT_ONCE: usize = 16;
+pub(super) const AT_ONCE: usize = 16;
 
 /// Creates objects, with their namespaces and CRD. A pod's status follows as the kubelet's own write, so that the
 /// server gives it real managedFields.
 pub async fn load(client: &Client, objects: impl Iterator<Item = Value>) -> anyhow::Result<()> {
     install_definition(client).await?;
-    let mut namespaces = BTreeSet::from(["default".to_owned()]);
+    let existing = kube::Api::<Namespace>::all(client.clone()).list(&Default::default()).await?;
+    let mut namespaces: BTreeSet<_> =
+        existing.into_iter().filter_map(|it| it.metadata.name).chain(["default".into()]).collect();
     let mut objects = objects.peekable();
     while objects.peek().is_some() {
         let batch: Vec<_> = objects.by_ref().take(1000).collect();
@@ -61,12 +64,9 @@ async fn create(client: &Client, object: &Value) -> anyhow::Result<()> {
     write.await.with_context(|| format!("cannot create {plural} {namespace}/{name}"))
 }
 
-async fn post(client: &Client, path: &str, object: &Value) -> anyhow::Result<()> {
+pub(super) async fn post(client: &Client, path: &str, object: &Value) -> anyhow::Result<Value> {
     let request = http::Request::post(format!("{path}?fieldManager=kube-controller-manager&fieldValidation=Ignore"));
-    client
-        .request::<IgnoredAny>(request.header("Content-Type", "application/json").body(object.to_string().into())?)
-        .await?;
-    Ok(())
+    Ok(client.request(request.header("Content-Type", "application/json").body(object.to_string().into())?).await?)
 }
 
 fn text<'a>(value: &'a Value, default: &'a str) -> &'a str {

@@ -1,6 +1,7 @@
 //! Seeded objects to measure with, and loading them into a server.
 
 mod application;
+mod family;
 mod load;
 mod pod;
 mod text;
@@ -9,6 +10,7 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 pub use self::application::applications;
+pub use self::family::{deployment, load_with_owners};
 pub use self::load::load;
 pub use self::pod::pods;
 use self::text::Random;

@@ -68,7 +68,8 @@ impl SimulatedMetrics {
         }));
 
         let spec = json!({"type": "ExternalName", "externalName": "localhost"});
-        let service = Patch::Apply(json!({"apiVersion": "v1", "kind": "Service", "spec": spec}));
+        let service =
+            Patch::Apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": NAME}, "spec": spec}));
         let services = Api::<Service>::namespaced(client, NAMESPACE);
         services.patch(NAME, &PatchParams::apply(NAME).force(), &service).await.step("register the metrics server")?;
         this.register(RESOURCE).await.map(|()| this)
@@ -92,17 +93,18 @@ impl SimulatedMetrics {
 
     async fn register(&self, api: &str) -> Result<()> {
         let (group, version) = api.split_once('/').unwrap_or_default();
+        let name = format!("{version}.{group}");
         let service = json!({"namespace": NAMESPACE, "name": NAME, "port": self.port});
         let registration = Patch::Apply(json!({
             "apiVersion": "apiregistration.k8s.io/v1",
             "kind": "APIService",
-            "metadata": {"labels": {"app.kubernetes.io/name": NAME}},
+            "metadata": {"name": name, "labels": {"app.kubernetes.io/name": NAME}},
             "spec": {
                 "group": group, "version": version, "service": service,
                 "insecureSkipTLSVerify": true, "groupPriorityMinimum": 100, "versionPriority": 100,
             },
         }));
-        let (all, name) = (Api::<APIService>::all(self.client.clone()), format!("{version}.{group}"));
+        let all = Api::<APIService>::all(self.client.clone());
         all.patch(&name, &PatchParams::apply(NAME).force(), &registration)
             .await
             .step(format_args!("register {api}"))

@@ -65,6 +65,7 @@ struct View {
 #[serde(default, rename_all = "camelCase")]
 struct Metadata {
     creation_timestamp: Moment,
+    deletion_grace_period_seconds: Option<i64>,
 }
 
 #[derive(Deserialize, Default, PartialEq)]
@@ -110,6 +111,10 @@ async fn sweep(cx: Context) -> Result<Action, Error> {
     for pod in cx.list::<Pod>(&Query::all()).await? {
         let Ok(View { metadata, spec, status }) = pod.view() else { continue };
         let (is_deleting, has_finished) = (pod.is_deleting(), status.phase.is_terminal());
+        // Only its finalizers keep it.
+        if has_finished && metadata.deletion_grace_period_seconds == Some(0) {
+            continue;
+        }
         let candidate = |has_lost_its_node| Doomed { pod: pod.clone(), has_finished, has_lost_its_node };
         finished.extend(
             has_finished.then(|| ((status.reason != "Evicted", metadata.creation_timestamp.0), candidate(false))),

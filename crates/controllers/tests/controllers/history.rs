@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
+use std::sync::mpsc::{Receiver, channel};
 
 use kube_lookout_testkit::Kubectl;
 use serde_json::{Value, json};
@@ -12,10 +13,12 @@ use crate::scenario::Side;
 
 pub(crate) struct History {
     side: Kubectl,
-    watch: Child,
-    events: std::sync::mpsc::Receiver<String>,
+    watch: Watch,
+    version: String,
     pods: BTreeMap<String, Value>,
 }
+
+struct Watch(Child, Receiver<String>);
 
 /// What happened between two marks.
 #[derive(Debug, Default, PartialEq)]
@@ -32,12 +35,8 @@ pub(crate) struct Stretch {
 impl History {
     /// It begins after the pods that there are already.
     pub(crate) fn of(side: &Kubectl) -> Self {
-        let path = format!("/api/v1/namespaces/{}/pods?watch=1&resourceVersion=0", side.namespace());
-        let mut watch = side.command().args(["get", "--raw", &path]).stdout(Stdio::piped()).spawn().unwrap();
-        let (sender, events) = std::sync::mpsc::channel();
-        let lines = BufReader::new(watch.stdout.take().unwrap()).lines();
-        std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        let mut this = Self { side: side.clone(), watch, events, pods: BTreeMap::new() };
+        let mut this =
+            Self { side: side.clone(), watch: Watch::from(side, "0"), version: "0".into(), pods: BTreeMap::new() };
         this.stretch();
         this
     }
@@ -54,10 +53,7 @@ impl History {
                 .any(|it| it["type"] == "Ready" && it["status"] == "True")
         };
         loop {
-            let Value::Object(mut event) = serde_json::from_str(&self.events.recv().unwrap()).unwrap() else {
-                panic!("no event")
-            };
-            let (sort, pod) = (event["type"].as_str().unwrap().to_owned(), event["object"].take());
+            let (sort, pod) = self.next_event();
             let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
             match (&*sort, &*name) {
                 ("DELETED", "zz-mark") if is_marked => return stretch,
@@ -85,15 +81,37 @@ impl History {
         }
     }
 
+    /// A busy server ends a watch that falls behind, so it is resumed.
+    fn next_event(&mut self) -> (String, Value) {
+        let Ok(line) = self.watch.1.recv() else {
+            assert!(self.watch.0.wait().unwrap().success());
+            self.watch = Watch::from(&self.side, &self.version);
+            return self.next_event();
+        };
+        let mut event: Value = serde_json::from_str(&line).unwrap();
+        self.version = event["object"]["metadata"]["resourceVersion"].as_str().expect(&line).into();
+        (event["type"].as_str().unwrap().into(), event["object"].take())
+    }
+
     pub(crate) fn created_and_deleted(&mut self) -> (usize, usize) {
         let Stretch { created, deleted, .. } = self.stretch();
         (created, deleted)
     }
 }
 
-impl Drop for History {
+impl Watch {
+    fn from(side: &Kubectl, version: &str) -> Self {
+        let path = format!("/api/v1/namespaces/{}/pods?watch=1&resourceVersion={version}", side.namespace());
+        let mut child = side.command().args(["get", "--raw", &path]).stdout(Stdio::piped()).spawn().unwrap();
+        let ((sender, events), lines) = (channel(), BufReader::new(child.stdout.take().unwrap()).lines());
+        std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self(child, events)
+    }
+}
+
+impl Drop for Watch {
     fn drop(&mut self) {
-        _ = self.watch.kill();
-        _ = self.watch.wait();
+        _ = self.0.kill();
+        _ = self.0.wait();
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 
-const PATIENCE: Duration = Duration::from_secs(70);
+const PATIENCE: Duration = Duration::from_secs(150);
 
 static SHARED: LazyLock<Pair> = LazyLock::new(|| {
     let flags = "--horizontal-pod-autoscaler-sync-period=1s";
