@@ -76,3 +76,65 @@ fn a_manifest_that_the_server_refuses_ends_it_with_the_cause() {
         &[file.path().to_str().unwrap(), "unknown field \"date\""],
     );
 }
+
+#[tokio::test]
+async fn controllers_that_are_named_run_upstream_beside_the_others() {
+    let mut dev =
+        Running::start(&mut lookout("", "dev --nodes 1 --upstream-controllers replicaset,scheduler,daemonset"));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    kubectl(&export, "create deployment web --image=none");
+    kubectl(&export, "rollout status deployment/web --timeout=120s");
+    let makers = kubectl(&export, "get replicasets,pods -o jsonpath='{.items[*].metadata.managedFields[0].manager}'");
+    assert_eq!(makers, "deployment kube-controller-manager");
+    eventually("default-scheduler", async || {
+        kubectl(&export, "get events --field-selector=reason=Scheduled -o jsonpath={..reportingComponent}")
+    })
+    .await;
+    kubectl(&export, "annotate pods --all lookout/cpu-usage=70m");
+    eventually(true, async || kubectl(&export, "top pods || true").contains(" 70m ")).await;
+    assert_eq!(dev.end("TERM"), Some(0));
+
+    let mut wrong = Running::start(&mut lookout("", "dev --upstream-controllers nonsense"));
+    wrong.stderr.until("\"nonsense\" is not in the list of known controllers");
+    assert_eq!(wrong.child.wait().unwrap().code(), Some(1));
+}
+
+/// What kubectl says at each step of a day's work.
+fn operate_the_boutique(flags: &str) -> Vec<String> {
+    let mut command = lookout("", &format!("dev {flags} --apply"));
+    let mut dev = Running::start(command.arg(source("../../../shared/data/manifests/online-boutique.yaml")));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    let (done, pods) = ("rollout status deployment/frontend --timeout=120s | tail -1", "get pods -l app=frontend");
+    let drain = "drain node-1 --delete-emptydir-data";
+    let steps = [
+        "rollout status deployment --timeout=120s | grep -c successfully",
+        "set image deployment/frontend server=other",
+        done,
+        "rollout undo deployment/frontend",
+        done,
+        "rollout history deployment/frontend",
+        "scale deployment/frontend --replicas=3",
+        done,
+        "create pdb frontend --selector=app=frontend --min-available=3",
+        "wait pdb/frontend --for=jsonpath={.status.currentHealthy}=3",
+        &format!("{drain} --timeout=3s 2>&1 | grep -o -m1 'violate.*budget'"),
+        "patch pdb frontend -p '{\"spec\":{\"minAvailable\":2}}'",
+        &format!("{drain} --timeout=120s | tail -1"),
+        "wait pdb/frontend --for=jsonpath={.status.disruptionsAllowed}=1 --timeout=120s",
+        "rollout status deployment --timeout=120s | grep -c successfully",
+        &format!("{pods} --field-selector=spec.nodeName=node-1 -o name"),
+        "get deployments -o custom-columns=:.metadata.name,:.status.availableReplicas,:..image",
+    ];
+    steps.map(|step| kubectl(&export, step)).into()
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn the_online_boutique_is_rolled_scaled_and_drained_as_on_upstream() {
+    let ours = operate_the_boutique("");
+    assert!(ours[0] == "12\n" && ours[10].contains("violate") && ours[12].contains("drained"), "{ours:#?}");
+    assert_eq!(
+        ours,
+        operate_the_boutique("--upstream-controllers deployment,replicaset,disruption,garbage-collector,scheduler")
+    );
+}

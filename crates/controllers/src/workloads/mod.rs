@@ -9,6 +9,7 @@ pub(crate) mod pod_gc;
 pub(crate) mod replicaset;
 pub(crate) mod scheduler;
 pub(crate) mod statefulset;
+mod support;
 mod template;
 
 use std::time::Duration;

@@ -44,6 +44,8 @@ fn jobs_of_each_sort_complete() {
     let done = |count| format!("Complete/CompletionsReached/{count}/");
     ends(&test, &[("counted", &done(5)), ("indexed", &done(4)), ("queue", &done(2))]);
     test.shows("job foreign", "{.status}", "{}");
+    test.tell(r#"patch job counted -p {"spec":{"ttlSecondsAfterFinished":1}}"#);
+    test.shows("jobs,pods -l job-name=counted", "{.items[*].kind}", "");
 }
 
 #[test]

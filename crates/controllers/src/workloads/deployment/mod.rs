@@ -15,6 +15,7 @@ use self::family::Family;
 use self::sizes::Goal;
 use self::status::Report;
 use super::member::Member;
+use super::support::{is_among, is_supported};
 use super::{cause_of, soonest};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
@@ -40,6 +41,8 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str =
+    "minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit selector strategy template";
 type Context = kube_lookout::Context<Deployment>;
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
@@ -49,6 +52,10 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 }
 
 async fn reconcile(deployment: Arc<Deployment>, cx: Context) -> anyhow::Result<Action> {
+    let strategy = deployment.spec.strategy.as_ref().and_then(|strategy| strategy.type_.as_deref());
+    if !is_supported(HONOURED, &cx)? || !is_among(&["RollingUpdate", "Recreate"], "strategy.type", strategy, &cx) {
+        return Ok(Action::done());
+    }
     let goal = Goal::of(&deployment.spec)?;
     let mut family = Family::claim(&deployment, &goal, &cx).await?;
     let mut report = Report::new(&deployment, Timestamp::now());

@@ -17,6 +17,7 @@ use kube_lookout::{Action, Controller, Manager, Object, Query};
 
 use super::member::Member;
 use super::soonest;
+use super::support::is_supported;
 use crate::config::Settings;
 use crate::kinds::Kinds;
 use crate::number::{Round, capped, share, time_left};
@@ -46,6 +47,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str = "maxUnavailable minAvailable selector unhealthyPodEvictionPolicy";
 const EVICTION_TIMEOUT: Key<Duration> =
     Key::new("evictionTimeout", "2m", "When an eviction that has deleted nothing is written off");
 const SCALE_PERIOD: Key<Duration> =
@@ -80,6 +82,9 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 /// Every write carries the version that it was worked out from, so a budget that an eviction has just spent is not
 /// handed out again.
 async fn reconcile(budget: Arc<PodDisruptionBudget>, cx: Context) -> anyhow::Result<Action> {
+    if !is_supported(HONOURED, &cx)? {
+        return Ok(Action::done());
+    }
     let mut status = budget.status.clone().unwrap_or_default();
     let counted = count(&budget.spec.clone().unwrap_or_default(), &mut status, &cx).await;
     let (reason, message) = match &counted {

@@ -28,6 +28,7 @@ use tokio::time::Instant;
 use self::history::History;
 use self::proposal::Workload;
 use self::usage::{Startup, Tolerance};
+use super::support::is_supported;
 use crate::config::Settings;
 use crate::kinds::Kinds;
 use crate::number::nonzero;
@@ -59,6 +60,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str = "behavior maxReplicas metrics minReplicas scaleTargetRef";
 const PERIOD: Key<Duration> = Key::new("period", "15s", "How often the metrics are read");
 const STABILIZATION: Key<Duration> =
     Key::new("downscaleStabilization", "5m", "How long a high recommendation holds off scaling down");
@@ -128,6 +130,9 @@ fn has_new_spec(old: &Object<Autoscaler>, new: &Object<Autoscaler>) -> bool {
 }
 
 async fn reconcile(autoscaler: Arc<Autoscaler>, cx: Context) -> anyhow::Result<Action> {
+    if !is_supported(HONOURED, &cx)? {
+        return Ok(Action::done());
+    }
     let (status, cx) = (autoscaler.status.clone().unwrap_or_default(), cx.untracked());
     let mut pass = Pass { spec: &autoscaler.spec, status, key: cx.object().key(), cx: &cx };
     if let Err(Obstacle { condition, reason, cause }) = pass.scale().await {

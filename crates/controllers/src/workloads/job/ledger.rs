@@ -32,7 +32,12 @@ pub(super) struct Ledger<'a> {
 }
 
 pub(super) fn is_finished(job: &Job) -> bool {
-    job.status.iter().any(|status| holding(status, "Complete").or(holding(status, "Failed")).is_some())
+    finished_at(job).is_some()
+}
+
+pub(super) fn finished_at(job: &Job) -> Option<Timestamp> {
+    let outcome = job.status.as_ref().and_then(|status| holding(status, "Complete").or(holding(status, "Failed")))?;
+    Some(outcome.last_transition_time.as_ref().map_or(Timestamp::MAX, |time| time.0))
 }
 
 fn holding<'a>(status: &'a JobStatus, type_: &str) -> Option<&'a JobCondition> {

@@ -15,7 +15,7 @@ use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
-use kube_lookout::context::{Error, Patch, Target, slow_start};
+use kube_lookout::context::{Error, Patch, Propagation, Target, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Backoff, Controller, Manager, Object, Query};
@@ -25,9 +25,11 @@ use self::attempt::{Attempt, FINALIZER};
 use self::delay::Delays;
 use self::ledger::Ledger;
 use self::plan::Steps;
+use super::support::is_supported;
 use super::template::Template;
 use super::{cause_of, create_pod, delete_pod, soonest};
 use crate::config::Settings;
+use crate::number::{seconds, time_left};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -36,10 +38,10 @@ pub(crate) const REGISTRATION: Registration = Registration {
     group: "workloads",
     on_by_default: true,
     summary: "Runs each Job's pods until enough have succeeded",
-    upstream: &["job-controller"],
+    upstream: &["job-controller", "ttl-after-finished-controller"],
     needs_every_namespace: false,
     permissions: &[
-        may(&["get", "list", "watch"], "batch", "jobs"),
+        may(&["get", "list", "watch", "delete"], "batch", "jobs"),
         may(&["patch"], "batch", "jobs/status"),
         may(&["update"], "batch", "jobs/finalizers"),
         may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
@@ -50,6 +52,9 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str = "activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy \
+    manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy suspend \
+    template ttlSecondsAfterFinished";
 const FIRST_DELAY: Key<Duration> =
     Key::new("firstReplacementDelay", "10s", "The wait before a failed pod is replaced, which then doubles");
 const LONGEST_DELAY: Key<Duration> = Key::new("longestReplacementDelay", "10m", "The longest such wait");
@@ -75,10 +80,9 @@ fn is_ours(spec: &JobSpec) -> bool {
 async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
     let Some(spec) = job.spec.as_ref().filter(|spec| is_ours(spec) && !ledger::is_finished(&job)) else {
         cx.state().forget(cx.object().uid());
-        return Ok(Action::done());
+        return Ok(expire(&job, &cx).await?);
     };
-    if spec.scheduling.is_some() {
-        cx.record(Event::warning("Unsupported", "Lookout does not support spec.scheduling, and leaves this Job alone"));
+    if !is_supported(HONOURED, &cx)? {
         return Ok(Action::done());
     }
     let (pods, now) = (claim(spec, &cx).await?, Timestamp::now());
@@ -110,6 +114,18 @@ async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
     news.into_iter().for_each(|event| cx.record(event));
     outcome?;
     Ok(soonest([steps.wait, ledger.time_left()]))
+}
+
+/// Deletes a finished Job once its time to live is over.
+async fn expire(job: &Job, cx: &Context) -> Result<Action, Error> {
+    let lifetime =
+        job.spec.as_ref().and_then(|spec| spec.ttl_seconds_after_finished).filter(|_| !cx.object().is_deleting());
+    let Some((lifetime, finished)) = lifetime.zip(ledger::finished_at(job)) else { return Ok(Action::done()) };
+    let left = time_left(seconds(lifetime), finished, Timestamp::now());
+    if left.is_none() {
+        cx.delete(job).propagation(Propagation::Foreground).if_unchanged().await?;
+    }
+    Ok(soonest([left]))
 }
 
 async fn claim(spec: &JobSpec, cx: &Context) -> anyhow::Result<Vec<Attempt>> {
@@ -147,5 +163,25 @@ async fn release<T, S>(pod: Target<PartialObjectMeta<Pod>>, cx: &kube_lookout::C
     {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube_lookout_testkit::Fixture;
+
+    use super::*;
+
+    /// No pinned server has this field.
+    #[tokio::test]
+    async fn a_job_with_a_field_that_is_not_honoured_gets_a_warning_and_no_pod() {
+        let spec = json!({"selector": {}, "template": {}, "scheduling": {}});
+        let job: Job = serde_json::from_value(json!({"metadata": {"name": "a"}, "spec": spec})).unwrap();
+        let fixture = Fixture::default().with(&job);
+        assert_eq!(
+            fixture.reconcile("default", "a", Delays::new(Backoff::default()), reconcile).await.unwrap(),
+            Action::done()
+        );
+        assert_eq!((fixture.take_writes(), fixture.take_events()), (vec![], vec!["Warning Unsupported".to_owned()]));
     }
 }

@@ -17,6 +17,7 @@ use kube_lookout::{Action, Controller, Manager, Object, Query};
 
 use self::plan::Scaling;
 use super::member::Member;
+use super::support::is_supported;
 use super::template::Template;
 use super::{cause_of, create_pod, delete_pod, soonest};
 use crate::config::Settings;
@@ -43,6 +44,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str = "minReadySeconds replicas selector template";
 const BURST: Key<NonZeroUsize> = Key::new("burstReplicas", "500", "The most pods that one pass creates or deletes");
 
 struct Limits {
@@ -59,6 +61,9 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 }
 
 async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> {
+    if !is_supported(HONOURED, &cx)? {
+        return Ok(Action::done());
+    }
     let selector = LabelSelector::try_from(&set.spec.selector)?;
     let is_claimed = |pod: &Object<Pod>| pod.controller().is_some() && selector.matches(&pod.labels());
     // A pod that cannot be read stays in, so that it fails the pass rather than be replaced.

@@ -19,6 +19,7 @@ use kube_lookout::{Action, Controller, Manager};
 use self::plan::{Goal, Pods, Steps};
 use self::revisions::Revisions;
 use super::member::Phase;
+use super::support::{is_among, is_supported};
 use super::{create_pod, delete_pod, soonest};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
@@ -47,6 +48,8 @@ pub(crate) const REGISTRATION: Registration = Registration {
     add_to,
 };
 
+const HONOURED: &str = "minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy replicas \
+    revisionHistoryLimit selector serviceName template updateStrategy volumeClaimTemplates";
 type Context = kube_lookout::Context<StatefulSet>;
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
@@ -57,6 +60,11 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 }
 
 async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action> {
+    let strategy = set.spec.update_strategy.as_ref().and_then(|strategy| strategy.type_.as_deref());
+    if !is_supported(HONOURED, &cx)? || !is_among(&["RollingUpdate", "OnDelete"], "updateStrategy.type", strategy, &cx)
+    {
+        return Ok(Action::done());
+    }
     let (selector, name) = (LabelSelector::try_from(&set.spec.selector)?, set.name_any());
     let Some(revisions) = Revisions::settle(&set, &selector, &cx).await? else { return Ok(Action::done()) };
     let goal = Goal::of(&set, &revisions.update.name)?;
