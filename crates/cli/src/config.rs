@@ -21,7 +21,11 @@ pub(crate) struct ConfigFile {
 impl ConfigFile {
     pub(crate) async fn read(&self) -> anyhow::Result<Config> {
         let Some(file) = self.config.clone().map(Input) else { return Ok(Config::default()) };
-        spawn_blocking(move || parse(&file.read(LIMIT_MIB)?).with_context(|| format!("cannot use {file}"))).await?
+        let folder = file.0.parent().map(PathBuf::from).unwrap_or_default();
+        let config =
+            spawn_blocking(move || parse(&file.read(LIMIT_MIB)?).with_context(|| format!("cannot use {file}")))
+                .await??;
+        Ok(config.relative_to(folder))
     }
 }
 

@@ -23,10 +23,17 @@ fn overview() -> String {
 }
 
 fn details(controller: &Registration) -> String {
-    let settings =
-        controller.settings().map(|it| [it.name, it.default.unwrap_or("(required)"), it.summary].map(String::from));
+    let settings = controller.settings().map(|it| {
+        [it.name, it.default.unwrap_or(if it.is_required { "(required)" } else { "(none)" }), it.summary]
+            .map(String::from)
+    });
     let permissions = controller.permissions.iter().map(|it| {
-        [if it.group.is_empty() { "(core)" } else { it.group }.into(), it.resource.into(), it.verbs.join(",")]
+        let resource = if it.names.is_empty() {
+            it.resource.into()
+        } else {
+            format!("{} ({} by name)", it.resource, it.names.len())
+        };
+        [if it.group.is_empty() { "(core)" } else { it.group }.into(), resource, it.verbs.join(",")]
     });
     let (settings, permissions) =
         (table(["SETTING", "DEFAULT", "PURPOSE"], settings), table(["API GROUP", "RESOURCE", "VERBS"], permissions));

@@ -39,3 +39,10 @@ pub(crate) fn printable(text: &str) -> String {
     }
     safe
 }
+
+/// For a command that the user will paste into a shell.
+pub(crate) fn quoted(path: &std::path::Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

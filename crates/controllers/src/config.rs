@@ -2,15 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::fs::File;
 use std::hash::Hash;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use anyhow::Context;
 use kube_lookout::controller::ReconcileError;
 use kube_lookout::{Backoff, Controller};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::Registration;
+use crate::cluster::volumes::Provisioners;
 use crate::setting::{FIRST_RETRY, FromConfig, Key, LONGEST_RETRY, SYNC_TIMEOUT, TIMEOUT, WORKERS};
+use crate::{CONTROLLERS, Provisioner, Registration};
+
+const LARGEST_FILE: u64 = 1 << 20;
 
 type Values = BTreeMap<&'static str, Value>;
 
@@ -21,8 +29,21 @@ type Values = BTreeMap<&'static str, Value>;
 /// let config = Config::try_from(serde_json::json!({"replicaset": {"workers": 20}}))?;
 /// # Ok::<(), kube_lookout_controllers::ConfigError>(())
 /// ```
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
-pub struct Config(BTreeMap<&'static str, Values>);
+#[derive(Clone, Default, Serialize)]
+#[serde(transparent)]
+pub struct Config {
+    values: BTreeMap<&'static str, Values>,
+    #[serde(skip)]
+    parts: Parts,
+}
+
+/// What only a program can give.
+#[derive(Clone, Default)]
+pub(crate) struct Parts {
+    pub(crate) root_ca: Option<String>,
+    pub(crate) provisioners: Provisioners,
+    folder: PathBuf,
+}
 
 /// An unknown key or a bad value. It names the key, and never quotes the value.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -34,11 +55,69 @@ pub struct ConfigError(String);
 pub(crate) struct Settings<'a> {
     controller: &'a Registration,
     values: Option<&'a Values>,
+    parts: &'a Parts,
 }
 
 impl Config {
+    /// Gives one setting a value, in place of any that it has.
+    pub fn set(mut self, controller: &str, setting: &str, value: impl Into<Value>) -> Result<Self, ConfigError> {
+        for (controller, values) in Self::try_from(json!({controller: {setting: value.into()}}))?.values {
+            self.values.entry(controller).or_default().extend(values);
+        }
+        Ok(self)
+    }
+
+    /// Takes the relative paths among the settings to begin at this folder, and not at the working one.
+    #[must_use]
+    pub fn relative_to(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.parts.folder = folder.into();
+        self
+    }
+
+    /// The certificates, in PEM form, that `serviceaccount` publishes unless it has a `rootCaFile`.
+    /// [`Connect::root_ca`](kube_lookout::client::Connect::root_ca) gives those of a kubeconfig.
+    #[must_use]
+    pub fn root_ca(mut self, pem: impl Into<String>) -> Self {
+        self.parts.root_ca = Some(pem.into());
+        self
+    }
+
+    /// Has `volume-binder` serve the StorageClasses whose `provisioner` is this name, such as `example.com/nfs`.
+    #[must_use]
+    pub fn provisioner(mut self, name: impl Into<String>, provisioner: impl Provisioner) -> Self {
+        self.parts.provisioners.insert(name.into(), Arc::new(provisioner));
+        self
+    }
+
+    /// The files that the settings name for reading: the controller, the setting and the path.
+    pub fn input_files(&self) -> Vec<(&'static str, &'static str, PathBuf)> {
+        let settings =
+            CONTROLLERS.iter().flat_map(|controller| controller.settings().map(|setting| (controller.name, setting)));
+        let given = settings.filter(|(_, setting)| setting.is_input_file).filter_map(|(controller, setting)| {
+            Some((
+                controller,
+                setting.name,
+                self.parts.folder.join(self.values.get(controller)?.get(setting.name)?.as_str()?),
+            ))
+        });
+        given.collect()
+    }
+
     pub(crate) fn of<'a>(&'a self, controller: &'a Registration) -> Settings<'a> {
-        Settings { controller, values: self.0.get(controller.name) }
+        Settings { controller, values: self.values.get(controller.name), parts: &self.parts }
+    }
+}
+
+/// It compares the settings alone.
+impl PartialEq for Config {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
+
+impl Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.values.fmt(f)
     }
 }
 
@@ -52,7 +131,7 @@ impl TryFrom<Value> for Config {
                 let controller = Registration::named(&name).map_err(|error| ConfigError(error.to_string()))?;
                 Ok((controller.name, check(controller, part)?))
             });
-        parts.collect::<Result<_, _>>().map(Self)
+        parts.collect::<Result<_, _>>().map(|values| Self { values, parts: Parts::default() })
     }
 }
 
@@ -84,7 +163,23 @@ fn members(map: Value, otherwise: &str) -> Result<impl Iterator<Item = (String, 
     }
 }
 
-impl Settings<'_> {
+/// Reads a small file that a setting names, without any byte order mark.
+pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
+    let (mut bytes, reading) = (Vec::new(), || format!("cannot read {}", path.display()));
+    File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).with_context(reading)?;
+    anyhow::ensure!(bytes.len() as u64 <= LARGEST_FILE, "{} is larger than 1 MiB", path.display());
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}
+
+impl<'a> Settings<'a> {
+    pub(crate) fn parts(self) -> &'a Parts {
+        self.parts
+    }
+
+    pub(crate) fn locate(self, path: impl AsRef<Path>) -> PathBuf {
+        self.parts.folder.join(path)
+    }
+
     pub(crate) fn get<T: FromConfig>(self, key: &Key<T>) -> anyhow::Result<T> {
         // A controller may declare a shared setting with a default of its own.
         let declared = self.controller.settings().find(|setting| setting.name == key.setting.name);
@@ -103,7 +198,7 @@ impl Settings<'_> {
         Ok(self.given(&SYNC_TIMEOUT).into_iter().fold(controller, Controller::sync_timeout))
     }
 
-    fn given<T: FromConfig>(self, key: &Key<T>) -> Option<T> {
+    pub(crate) fn given<T: FromConfig>(self, key: &Key<T>) -> Option<T> {
         T::read(self.values?.get(key.setting.name)?)
     }
 }

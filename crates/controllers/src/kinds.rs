@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
+use kube::core::ApiResource;
 use kube_lookout::client::Discovery;
 use kube_lookout::context::Target;
 use kube_lookout::{Manager, ResourceType};
@@ -26,10 +27,21 @@ impl Kinds {
 
     /// At the version that the server prefers, since a reference may name one that has gone.
     pub(crate) async fn find(&self, api_version: &str, kind: &str) -> anyhow::Result<ResourceType> {
+        let found = self.search(|api| api.group == group_of(api_version) && api.kind == kind).await?;
+        found.with_context(|| format!("the server has no kind {kind} in {api_version}"))
+    }
+
+    pub(crate) async fn find_plural(&self, group: &str, plural: &str) -> anyhow::Result<ResourceType> {
+        self.search(|api| api.group == group && api.plural == plural).await?.context("the server has no such resource")
+    }
+
+    async fn search(&self, is_meant: impl Fn(&ApiResource) -> bool) -> anyhow::Result<Option<ResourceType>> {
         let search = |discovery: &Discovery| {
-            let mut resources = discovery.resources().iter().map(|served| served.resource());
-            resources
-                .find(|resource| resource.api().group == group_of(api_version) && resource.api().kind == kind)
+            discovery
+                .resources()
+                .iter()
+                .map(|served| served.resource())
+                .find(|resource| is_meant(resource.api()))
                 .cloned()
         };
         let mut last = self.last.lock().await;
@@ -39,7 +51,7 @@ impl Kinds {
             let discovery = Discovery::fetch(&self.client).await.context("cannot get the server's resources")?;
             found = search(&last.insert((Instant::now(), discovery)).1);
         }
-        found.with_context(|| format!("the server has no kind {kind} in {api_version}"))
+        Ok(found)
     }
 
     pub(crate) async fn target(

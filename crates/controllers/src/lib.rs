@@ -14,14 +14,19 @@
 mod cluster;
 mod config;
 mod kinds;
+mod lenient;
 mod number;
+mod outcome;
 mod quantity;
 mod registry;
+mod resources;
 mod selection;
 mod setting;
 mod workloads;
 
+pub use cluster::volumes::{Provisioner, VolumeRequest};
 pub use config::{Config, ConfigError};
+pub use outcome::ProviderError;
 pub use registry::{CONTROLLERS, Permission, Registration};
 pub use selection::{Selection, SelectionError, StartError};
 pub use setting::{Setting, parse_duration};

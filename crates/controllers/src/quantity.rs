@@ -31,6 +31,13 @@ pub(crate) fn from_millis(mut amount: u128) -> Quantity {
     Quantity(format!("{amount}{}", suffixes[0]))
 }
 
+/// The same with a suffix such as `Gi`, if one divides it.
+pub(crate) fn in_binary(amount: u128) -> Option<Quantity> {
+    let units = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip((1..7).map(|power| 1000 << (10 * power)));
+    let (suffix, unit) = units.rev().find(|&(_, unit)| amount > 0 && amount.is_multiple_of(unit))?;
+    Some(Quantity(format!("{}{suffix}", amount / unit)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_lookout::Manager;
 
-use crate::cluster::{garbage_collector, service_account};
+use crate::cluster::{csr, garbage_collector, namespace, pull_secrets, resource_quota, service_account, volumes};
 use crate::config::Settings;
 use crate::workloads::{deployment, disruption, hpa, job, pod_gc, replicaset, scheduler, statefulset};
 use crate::{SelectionError, Setting};
@@ -19,7 +19,13 @@ pub const CONTROLLERS: &[Registration] = &[
     pod_gc::REGISTRATION,
     scheduler::REGISTRATION,
     garbage_collector::REGISTRATION,
+    namespace::REGISTRATION,
     service_account::REGISTRATION,
+    resource_quota::REGISTRATION,
+    volumes::REGISTRATION,
+    volumes::protection::REGISTRATION,
+    csr::REGISTRATION,
+    pull_secrets::REGISTRATION,
 ];
 
 /// A controller that can be selected by name.
@@ -54,15 +60,39 @@ pub struct Permission {
     pub resource: &'static str,
     /// Such as `list`.
     pub verbs: &'static [&'static str],
+    /// The only objects that it is for, unless this is empty.
+    pub names: &'static [&'static str],
+}
+
+impl Permission {
+    pub(crate) const fn only(self, names: &'static [&'static str]) -> Self {
+        Self { names, ..self }
+    }
 }
 
 pub(crate) const fn may(verbs: &'static [&'static str], group: &'static str, resource: &'static str) -> Permission {
-    Permission { group, resource, verbs }
+    Permission { group, resource, verbs, names: &[] }
 }
 
 pub(crate) const MAY_RECORD_EVENTS: Permission = may(&["create", "patch"], "events.k8s.io", "events");
 
 impl Registration {
+    /// What holds for a controller unless it says otherwise.
+    pub(crate) const fn of(add_to: fn(&Manager, Settings<'_>) -> anyhow::Result<()>) -> Self {
+        Self {
+            name: "",
+            group: "",
+            on_by_default: false,
+            summary: "",
+            upstream: &[],
+            needs_every_namespace: false,
+            permissions: &[],
+            settings: &[],
+            definitions: Vec::new,
+            add_to,
+        }
+    }
+
     /// Finds one of [`CONTROLLERS`].
     pub fn named(name: &str) -> Result<&'static Self, SelectionError> {
         CONTROLLERS.iter().find(|controller| controller.name == name).ok_or_else(|| {

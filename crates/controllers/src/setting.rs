@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -27,8 +28,12 @@ pub(crate) const OF_A_QUEUE: &[Setting] =
 pub struct Setting {
     /// In camelCase.
     pub name: &'static str,
-    /// As it would be written. `None` if the setting must be given.
+    /// As it would be written.
     pub default: Option<&'static str>,
+    /// Whether the controller cannot start without it.
+    pub is_required: bool,
+    /// Whether it names a file that the controller reads.
+    pub(crate) is_input_file: bool,
     /// What it does, in a line.
     pub summary: &'static str,
     pub(crate) expected: &'static str,
@@ -44,15 +49,27 @@ pub(crate) struct Key<T> {
 pub(crate) trait FromConfig: Sized {
     /// It follows "must be".
     const EXPECTED: &'static str;
+    /// The same, for a list of them.
+    const EXPECTED_LIST: &'static str = "a list of texts, with at least one";
+    const IS_INPUT_FILE: bool = false;
 
     fn read(value: &Value) -> Option<Self>;
 }
 
 impl<T: FromConfig> Key<T> {
     pub(crate) const fn new(name: &'static str, default: &'static str, summary: &'static str) -> Self {
-        let accepts = |value: &Value| T::read(value).is_some();
+        Self::optional(name, summary).with_default(default)
+    }
+
+    pub(crate) const fn required(name: &'static str, summary: &'static str) -> Self {
+        Self { setting: Setting { is_required: true, ..Self::optional(name, summary).setting }, value: PhantomData }
+    }
+
+    pub(crate) const fn optional(name: &'static str, summary: &'static str) -> Self {
+        let (accepts, expected, is_input_file) =
+            (|value: &Value| T::read(value).is_some(), T::EXPECTED, T::IS_INPUT_FILE);
         Self {
-            setting: Setting { name, default: Some(default), summary, expected: T::EXPECTED, accepts },
+            setting: Setting { name, default: None, is_required: false, is_input_file, summary, expected, accepts },
             value: PhantomData,
         }
     }
@@ -84,6 +101,25 @@ impl FromConfig for String {
 
     fn read(value: &Value) -> Option<Self> {
         value.as_str().filter(|text| !text.is_empty()).map(String::from)
+    }
+}
+
+impl FromConfig for PathBuf {
+    const EXPECTED: &'static str = "the path of a file";
+    const IS_INPUT_FILE: bool = true;
+
+    fn read(value: &Value) -> Option<Self> {
+        String::read(value).map(Self::from)
+    }
+}
+
+/// A lone value is a list of one.
+impl<T: FromConfig> FromConfig for Vec<T> {
+    const EXPECTED: &'static str = T::EXPECTED_LIST;
+
+    fn read(value: &Value) -> Option<Self> {
+        let items = value.as_array().map_or(std::slice::from_ref(value), |items| items);
+        items.iter().map(T::read).collect::<Option<Self>>().filter(|items| !items.is_empty())
     }
 }
 

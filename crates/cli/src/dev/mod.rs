@@ -2,6 +2,7 @@
 
 mod manifests;
 mod progress;
+mod storage;
 mod unserved;
 mod upstream;
 
@@ -75,6 +76,8 @@ impl Dev {
         let (plane, manifests) = started?;
         let mut upstream = upstream::start(&plane, &self.upstream_controllers)?;
 
+        let config =
+            config.root_ca(plane.root_ca()).provisioner(storage::PROVISIONER, storage::Folders::within(&plane));
         let client = plane.client().await?;
         let informers = Informers::new(client.clone());
         let mut services = Services { config, client, informers, tasks: JoinSet::new(), stop: stop.child_token() };
@@ -149,6 +152,9 @@ impl Dev {
         tasks.spawn(async move { Ok(running.run(stopped).await?) });
         nodes.add((1..=self.nodes).map(|number| format!("node-{number}"))).await?;
 
+        if self.controllers.includes("volume-binder") {
+            storage::install_class(client.clone()).await?;
+        }
         if self.runs("serviceaccount") {
             let account = Scope::namespaces(["default"]).fields("metadata.name=default")?;
             let mut events = informers.get::<ServiceAccount>(account).subscribe();
@@ -172,15 +178,10 @@ async fn server_failure(plane: &ControlPlane, upstream: &mut [Upstream]) -> anyh
 }
 
 fn instructions(kubeconfig: &Path, kubectl: &Path) -> String {
-    let quote = |path: &Path| {
-        let text = path.to_string_lossy();
-        let is_plain = text.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
-        if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-    };
     format!(
         "\nThe cluster is ready. Ctrl-C stops it. To use it from another terminal:\n\n  \
          export KUBECONFIG={}\n  kubectl get pods -A\n\nIf you have no kubectl, there is one at {}\n\n",
-        quote(kubeconfig),
-        quote(kubectl),
+        output::quoted(kubeconfig),
+        output::quoted(kubectl),
     )
 }

@@ -37,9 +37,15 @@ pub(super) fn objects(manifests: &Manifests) -> Vec<Value> {
 fn controller_rules(manifests: &Manifests) -> Vec<Value> {
     let mut verbs = BTreeMap::<_, BTreeSet<&str>>::new();
     for permission in manifests.controllers.controllers().flat_map(|controller| controller.permissions) {
-        verbs.entry((permission.group, permission.resource)).or_default().extend(permission.verbs);
+        verbs.entry((permission.group, permission.resource, permission.names)).or_default().extend(permission.verbs);
     }
-    let rule = |((group, resource), verbs)| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+    let rule = |((group, resource, names), verbs): ((_, _, &[&str]), _)| {
+        let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+        if !names.is_empty() {
+            rule["resourceNames"] = json!(names);
+        }
+        rule
+    };
     verbs.into_iter().map(rule).collect()
 }
 

@@ -13,7 +13,8 @@ const CONFIG_FILE: &str = "config.yaml";
 
 pub(super) fn objects(manifests: &Manifests, config: &Config) -> anyhow::Result<Vec<Value>> {
     let (metadata, labels) = (manifests.metadata(Some(&manifests.namespace), &manifests.name), manifests.labels());
-    let settings = (*config != Config::default()).then(|| serde_saphyr::to_string(config)).transpose()?;
+    let (config, sources) = with_files_in_a_secret(manifests, config.clone())?;
+    let settings = (config != Config::default()).then(|| serde_saphyr::to_string(&config)).transpose()?;
     let spread = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}});
     let mut pod = json!({
         "metadata": {"labels": labels},
@@ -31,7 +32,7 @@ pub(super) fn objects(manifests: &Manifests, config: &Config) -> anyhow::Result<
         // The file is read once, so a change must replace the pods.
         let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&settings);
         pod["metadata"]["annotations"] = json!({"lookout/config-digest": format!("h{digest:016x}")});
-        pod["spec"]["volumes"] = json!([{"name": "config", "configMap": {"name": manifests.name}}]);
+        pod["spec"]["volumes"] = json!([{"name": "config", "projected": {"sources": sources}}]);
         objects.push(
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {CONFIG_FILE: settings}}),
         );
@@ -45,6 +46,23 @@ pub(super) fn objects(manifests: &Manifests, config: &Config) -> anyhow::Result<
     });
     objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}));
     Ok(objects)
+}
+
+/// Gives the sources of the config's folder too. No key is printed, so the user makes that Secret.
+fn with_files_in_a_secret(manifests: &Manifests, mut config: Config) -> anyhow::Result<(Config, Vec<Value>)> {
+    let (Manifests { name, namespace, .. }, mut flags) = (manifests, String::new());
+    for (controller, setting, path) in config.input_files() {
+        config = config.set(controller, setting, setting)?;
+        flags += &format!(" --from-file={setting}={}", crate::output::quoted(&path));
+    }
+    let mut sources = vec![json!({"configMap": {"name": name}})];
+    if !flags.is_empty() {
+        tracing::warn!(
+            "the pods need their files: kubectl create secret generic {name}-files --namespace={namespace}{flags}"
+        );
+        sources.push(json!({"secret": {"name": format!("{name}-files")}}));
+    }
+    Ok((config, sources))
 }
 
 fn container(manifests: &Manifests, has_config: bool) -> Value {

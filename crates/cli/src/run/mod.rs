@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 use anyhow::bail;
 use kube_lookout::manager::Builder;
 use kube_lookout::{Manager, Scope};
-use kube_lookout_controllers::Selection;
+use kube_lookout_controllers::{Config, Selection};
 use tokio_util::sync::CancellationToken;
 
 use self::election::Replicas;
@@ -63,6 +63,7 @@ impl Run {
             let usual = NonZeroU32::new((rate * 1.5).ceil() as u32).unwrap_or(NonZeroU32::MIN);
             connection.rate_limit(rate, self.kube_api_burst.unwrap_or(usual))
         });
+        let config = connection.root_ca().await?.into_iter().fold(config, Config::root_ca);
         let client = connection.connect().await?;
         let manager = builder.client(client.clone()).build().await?;
         self.controllers.add_to(&manager, &config)?;

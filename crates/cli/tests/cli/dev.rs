@@ -138,3 +138,50 @@ fn the_online_boutique_is_rolled_scaled_and_drained_as_on_upstream() {
         operate_the_boutique("--upstream-controllers deployment,replicaset,disruption,garbage-collector,scheduler")
     );
 }
+
+#[tokio::test]
+async fn a_claim_gets_a_folder_of_the_default_class_which_goes_with_it() {
+    let mut dev = Running::start(&mut lookout("", "dev --nodes 1"));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    let spec = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+    kubectl(
+        &export,
+        &format!(
+            "apply -f - <<END\n{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data}}, {spec}}}\nEND"
+        ),
+    );
+    kubectl(&export, "wait pvc/data --for=jsonpath={.status.phase}=Bound --timeout=120s");
+    let folder = PathBuf::from(kubectl(&export, "get pv -o jsonpath={..hostPath.path}"));
+    assert!(folder.is_dir());
+    kubectl(&export, "delete pvc data");
+    eventually((String::new(), false), async || (kubectl(&export, "get pv -o name"), folder.exists())).await;
+    assert!(kubectl(&export, "get configmap kube-root-ca.crt -o yaml").contains("BEGIN CERTIFICATE"));
+}
+
+#[tokio::test]
+#[ignore = "needs ../shared"]
+async fn cassandra_comes_up_in_order_and_its_namespace_leaves_nothing_behind() {
+    let mut dev = Running::start(&mut lookout("", "dev"));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    let run = |line: &str| kubectl(&export, &format!("--namespace=db {line}"));
+    for number in 0..3 {
+        let spec =
+            "{storageClassName: fast, accessModes: [ReadWriteOnce], capacity: {storage: 1Gi}, hostPath: {path: /none}}";
+        run(&format!(
+            "apply -f - <<END\n{{apiVersion: v1, kind: PersistentVolume, metadata: {{name: fast-{number}}}, spec: {spec}}}\nEND"
+        ));
+    }
+    run("create namespace db");
+    run(&format!("apply -f '{}'", source("../../../shared/data/manifests/cassandra-statefulset.yaml").display()));
+    let lines = [(); 3].map(|()| dev.stdout.through(" ready")).concat();
+    let steps = lines
+        .iter()
+        .filter(|line| line.contains("cassandra-") && (line.contains(" created") || line.contains(" ready")));
+    let order = String::from_iter(steps.map(|line| &line.split_once("cassandra-").unwrap().1[..1]));
+    assert_eq!((&*order, &*run("get pvc -o jsonpath={..phase}")), ("001122", "Bound Bound Bound"), "{lines:#?}");
+
+    run("delete namespace db --timeout=120s");
+    let kinds = run("api-resources --namespaced --verbs=list,delete -o name").trim().replace('\n', ",");
+    assert_eq!(run(&format!("get {kinds} -o name")), "");
+    eventually("Released Released Released", async || run("get pv -o jsonpath={..phase}")).await;
+}

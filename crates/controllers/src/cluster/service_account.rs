@@ -9,7 +9,9 @@ use kube_lookout::context::{Error, Manifest};
 use kube_lookout::{Action, Context, Controller, Manager};
 use serde_json::json;
 
+use super::root_ca;
 use crate::config::Settings;
+use crate::outcome::unless_terminating;
 use crate::registry::{Registration, may};
 use crate::setting::OF_A_QUEUE;
 
@@ -17,22 +19,24 @@ pub(crate) const REGISTRATION: Registration = Registration {
     name: "serviceaccount",
     group: "cluster",
     on_by_default: true,
-    summary: "Gives each namespace its default ServiceAccount",
-    upstream: &["serviceaccount-controller"],
-    needs_every_namespace: false,
+    summary: "Gives each namespace its default ServiceAccount, and the root CA",
+    upstream: &["serviceaccount-controller", "root-ca-certificate-publisher-controller"],
     permissions: &[
         may(&["list", "watch"], "", "namespaces"),
         may(&["get", "list", "watch", "create"], "", "serviceaccounts"),
+        may(&["get", "list", "watch", "create", "patch"], "", "configmaps"),
     ],
-    settings: &[OF_A_QUEUE],
-    definitions: Vec::new,
-    add_to,
+    settings: &[&[root_ca::FILE.setting], OF_A_QUEUE],
+    ..Registration::of(add_to)
 };
 
 type Account = PartialObjectMeta<ServiceAccount>;
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     manager.add(settings.tune(Controller::new(REGISTRATION.name, reconcile).sharded().reads::<Account>())?);
+    if let Some(publisher) = root_ca::controller(settings)? {
+        manager.add(settings.tune(publisher)?);
+    }
     Ok(())
 }
 
@@ -40,10 +44,7 @@ async fn reconcile(namespace: Arc<Namespace>, cx: Context<Namespace>) -> Result<
     let namespace = namespace.name_any();
     if cx.is_in_scope::<Account>(&namespace) && cx.get::<Account>((&namespace, "default")).await?.is_none() {
         let account = json!({"metadata": {"namespace": namespace, "name": "default"}});
-        match cx.create(Manifest::<ServiceAccount>::partial(account)).await {
-            Err(error) if !error.is_namespace_terminating() => return Err(error),
-            _ => {}
-        }
+        unless_terminating(cx.create(Manifest::<ServiceAccount>::partial(account)).await)?;
     }
     Ok(Action::done())
 }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Node, Pod, Taint};
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube_lookout::context::{Error, Patch};
+use kube_lookout::context::{Error, Patch, Propagation};
 use kube_lookout::controller::{Retry, Trigger};
 use kube_lookout::{Action, Controller, Manager, Object, Query};
 use parking_lot::Mutex;
@@ -26,15 +26,13 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Deletes surplus finished pods, and pods whose node has gone",
     upstream: &["pod-garbage-collector-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch", "delete"], "", "pods"),
         may(&["patch"], "", "pods/status"),
         may(&["get", "list", "watch"], "", "nodes"),
     ],
     settings: &[&[THRESHOLD.setting, PERIOD.setting, QUARANTINE.setting]],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const THRESHOLD: Key<i64> = Key::new("terminatedPodThreshold", "12500", "How many finished pods are kept; 0 keeps all");
@@ -73,6 +71,11 @@ struct Metadata {
 struct Spec {
     node_name: Option<String>,
     taints: Vec<Taint>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Deserialize, Default, PartialEq)]
@@ -160,5 +163,5 @@ async fn delete(Doomed { pod, has_finished, has_lost_its_node }: &Doomed, cx: &C
             marked => marked?,
         };
     }
-    cx.delete(pod).grace_period(Duration::ZERO).await
+    cx.delete(pod).propagation(Propagation::Unchanged).grace_period(Duration::ZERO).await
 }

@@ -10,12 +10,13 @@ use kube_lookout::admin::Admin;
 use kube_lookout::client::Connect;
 use kube_lookout::source::{Request, Response, Source, SourceError};
 use kube_lookout::{Informers, Manager};
-use kube_lookout_controllers::{CONTROLLERS, Config, Registration, Selection};
+use kube_lookout_controllers::{Config, Registration, Selection};
 use kube_lookout_testkit::{ControlPlane, SimulatedMetrics, SimulatedNodes, Upstream};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::objects::list;
+use crate::csr::AUTHORITY;
+use crate::objects::{list, merged};
 use crate::scenario::Side;
 
 /// Lookout's controllers hear of everything this late, so one that trusts its cache overshoots.
@@ -33,6 +34,7 @@ impl Cluster {
     pub(crate) fn start() -> Self {
         let builder =
             ControlPlane::builder().api_server_flag("--disable-admission-plugins=StorageObjectInUseProtection");
+        let builder = builder.api_server_flag(format!("--client-ca-file={}", AUTHORITY[0].display()));
         let plane =
             builder.api_server_flag("--enable-admission-plugins=OwnerReferencesPermissionEnforcement").start().unwrap();
         let runtime = Runtime::new().unwrap();
@@ -47,9 +49,13 @@ impl Cluster {
     }
 
     pub(crate) fn start_upstream(&self, flags: &str) -> [Upstream; 2] {
-        let names: Vec<_> = CONTROLLERS.iter().flat_map(|controller| controller.upstream).copied().collect();
+        let names: Vec<_> = compared().controllers().flat_map(|controller| controller.upstream).copied().collect();
+        let [certificate, key] = AUTHORITY.each_ref().map(|path| path.display());
         let usual = "--leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
-        let all = format!("{usual} --controllers={} {flags}", names.join(","));
+        let all = format!(
+            "{usual} --controllers={} {flags} --cluster-signing-cert-file={certificate} --cluster-signing-key-file={key}",
+            names.join(",")
+        );
         [
             self.plane.start_controller_manager(all.split_whitespace()).unwrap(),
             self.plane.start_scheduler(usual.split(' ')).unwrap(),
@@ -58,7 +64,15 @@ impl Cluster {
 
     /// Each has caches of its own that lag, and only the rights that it declares. Gives the metrics of one of them.
     pub(crate) fn start_ours(&self, config: Value) -> Admin {
-        let config = Config::try_from(config).unwrap();
+        self.start_these(&compared(), &self.config(config))
+    }
+
+    pub(crate) fn config(&self, settings: Value) -> Config {
+        let signing = json!({"csr": {"signingCertFile": AUTHORITY[0], "signingKeyFile": AUTHORITY[1]}});
+        Config::try_from(merged(signing, settings)).unwrap().root_ca(self.plane.root_ca())
+    }
+
+    pub(crate) fn start_these(&self, controllers: &Selection, config: &Config) -> Admin {
         let start = |controller: &Registration| {
             let kubeconfig = self.account_for(controller);
             let manager = self.runtime.block_on(async {
@@ -70,19 +84,19 @@ impl Cluster {
                     .await
                     .unwrap()
             });
-            controller.name.parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
+            controller.name.parse::<Selection>().unwrap().add_to(&manager, config).unwrap();
             let admin = manager.admin();
             self.runtime.spawn(async { manager.run_until(pending()).await.unwrap() });
             admin
         };
-        CONTROLLERS.iter().map(start).collect::<Vec<_>>().remove(0)
+        controllers.controllers().map(start).collect::<Vec<_>>().remove(0)
     }
 
     fn account_for(&self, Registration { name, permissions, .. }: &Registration) -> tempfile::NamedTempFile {
         let rules = Value::from_iter(
             permissions
                 .iter()
-                .map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs})),
+                .map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs, "resourceNames": it.names})),
         );
         let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
         let (role, user) = (json!({"kind": "ClusterRole", "name": name}), json!({"kind": "User", "name": name}));
@@ -99,11 +113,16 @@ impl Cluster {
     }
 }
 
+/// Those that upstream has too.
+fn compared() -> Selection {
+    "*,scheduler,csr".parse().unwrap()
+}
+
 pub(crate) async fn connect(kubeconfig: &Path) -> kube::Client {
     Connect::default().kubeconfig(kubeconfig).connect().await.unwrap()
 }
 
-struct Lagging(kube::Client);
+pub(crate) struct Lagging(pub(crate) kube::Client);
 
 impl Source for Lagging {
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>> {

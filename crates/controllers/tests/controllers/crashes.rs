@@ -13,19 +13,32 @@ use crate::garbage_collector::put_map;
 use crate::objects::{NAMES, annotated, autoscaler, budget, job, list, merged, pod, stateful_set, workload};
 use crate::scenario::Side;
 
-static BARE: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+pub(crate) static BARE: LazyLock<Cluster> = LazyLock::new(Cluster::start);
+
+/// Runs some controllers within one namespace.
+pub(crate) async fn run(controllers: &str, config: Config, client: kube::Client, namespace: String) {
+    let manager = Manager::builder("test").client(client).scope(Scope::namespaces([namespace])).build().await.unwrap();
+    controllers.parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
+    manager.run_until(pending()).await.unwrap();
+}
 
 /// `scenario` must make at least this many `writes`.
 fn check(controllers: &'static str, resources: &str, writes: usize, scenario: impl Fn(&Kubectl)) {
-    let operator = async move |client: kube::Client, namespace: String| {
-        let settings = json!({"pod-gc": {"period": "100ms", "quarantine": "100ms"}, "hpa": {"period": "200ms"}});
-        let manager =
-            Manager::builder("test").client(client).scope(Scope::namespaces([namespace])).build().await.unwrap();
-        controllers.parse::<Selection>().unwrap().add_to(&manager, &Config::try_from(settings).unwrap()).unwrap();
-        manager.run_until(pending()).await.unwrap();
-    };
-    // A crash may fall between a step and the note of it.
-    let check = CrashCheck::new(&BARE.plane, resources, operator).ignoring("lastScaleTime").ignoring("nodeName");
+    let settings = json!({"pod-gc": {"period": "100ms", "quarantine": "100ms"}, "hpa": {"period": "200ms"}});
+    check_with(controllers, BARE.config(settings), resources, writes, scenario);
+}
+
+pub(crate) fn check_with(
+    controllers: &'static str,
+    config: Config,
+    resources: &str,
+    writes: usize,
+    scenario: impl Fn(&Kubectl),
+) {
+    let operator = move |client, namespace| run(controllers, config.clone(), client, namespace);
+    // A crash may fall between a step and the note of it, and the rest are chosen at random.
+    let unstable = ["lastScaleTime", "nodeName", "certificate", "lookout/pull-secret", "secrets", "imagePullSecrets"];
+    let check = unstable.into_iter().fold(CrashCheck::new(&BARE.plane, resources, operator), CrashCheck::ignoring);
     let crashes = BARE.runtime.block_on(check.run(async |side| scenario(side))).unwrap();
     assert!(crashes >= 2 * writes, "{crashes}");
 }
@@ -68,6 +81,22 @@ fn job_counts_exactly() {
             bound(merged(json!({"completions": 2, "parallelism": 2}), annotated(&json!({"lookout/run-for": "0s"})))),
         ));
         side.shows("job work", "{.status.succeeded} {.status.conditions[*].type}", "2 SuccessCriteriaMet Complete");
+    });
+}
+
+#[test]
+fn job_gives_up_an_index_once() {
+    check("job", "jobs", 4, |side| {
+        let spec = json!({"completionMode": "Indexed", "completions": 1, "backoffLimitPerIndex": 0});
+        side.put(&job(
+            "work",
+            bound(merged(spec, annotated(&json!({"lookout/run-for": "0s", "lookout/exit-code": "1"})))),
+        ));
+        side.shows(
+            "job work",
+            "{.status.failed} {.status.failedIndexes} {.status.conditions[*].type}",
+            "1 0 FailureTarget Failed",
+        );
     });
 }
 
@@ -127,5 +156,7 @@ fn garbage_collector() {
 
 #[test]
 fn serviceaccount() {
-    check("serviceaccount", "serviceaccounts", 1, |side| side.shows("serviceaccounts", NAMES, "default"));
+    check("serviceaccount", "serviceaccounts,configmaps", 2, |side| {
+        side.shows("serviceaccounts,configmaps", NAMES, "default kube-root-ca.crt")
+    });
 }

@@ -1,10 +1,16 @@
+use kube_lookout_controllers::Config;
 use kube_lookout_testkit::Kubectl;
+use kube_lookout_testkit::proxy::{Fault, FaultProxy, Request};
 use serde_json::{Value, json};
 
+use crate::crashes::{BARE, run};
 use crate::objects::{NAMES, definition, object};
 use crate::scenario::{Scenario, Side};
 
-const MAPS: &str = "configmaps";
+pub(crate) const MAPS: &str = "configmaps --field-selector=metadata.name!=kube-root-ca.crt";
+
+/// Held while the shared clusters have a group that does not answer, or while a test needs them to have none.
+pub(crate) static BROKEN_GROUP: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 pub(crate) fn reference(side: &Kubectl, what: &str) -> Value {
     let owner: Value = serde_json::from_str(&side.read(what, "{}")).unwrap();
@@ -41,7 +47,7 @@ fn a_tree_is_deleted_in_the_background_in_the_foreground_or_not_at_all() {
         "{.items[?(@.metadata.deletionTimestamp)].metadata.name}",
         "foreground foreground-child foreground-grandchild",
     );
-    test.agree_on(MAPS);
+    test.agree_on("configmaps");
     test.tell(r#"patch configmap foreground-grandchild -p {"metadata":{"finalizers":null}}"#);
     test.shows(MAPS, NAMES, "orphan-child orphan-grandchild");
     test.shows(MAPS, "{..ownerReferences[*].name}", "orphan-child");
@@ -63,7 +69,7 @@ fn one_living_owner_saves_an_object_but_a_namesake_does_not_and_a_cycle_ends() {
     });
     test.shows(MAPS, NAMES, "second shared reborn");
     test.shows(MAPS, "{..ownerReferences[*].name}", "second");
-    test.agree_on(MAPS);
+    test.agree_on("configmaps");
 }
 
 #[test]
@@ -87,9 +93,8 @@ fn an_owner_in_another_namespace_counts_as_gone_and_cannot_take_a_cluster_scoped
 #[test]
 fn custom_resources_are_followed_as_they_come_and_go_beside_a_broken_group() {
     let test = Scenario::new();
-    let service = json!({"namespace": "default", "name": "missing"});
-    let broken = json!({"group": "broken.example", "version": "v1", "service": service, "groupPriorityMinimum": 1, "versionPriority": 1});
-    test.put(&object("apiregistration.k8s.io/v1", "APIService", "v1.broken.example", json!({"spec": broken})));
+    let _alone = BROKEN_GROUP.lock();
+    test.put(&broken_group());
     test.put(&definition("collected.example", &json!({})));
     test.tell("wait crd/widgets.collected.example --for=condition=Established");
     let widget = |name, owners: &[Value]| {
@@ -107,4 +112,37 @@ fn custom_resources_are_followed_as_they_come_and_go_beside_a_broken_group() {
     test.tell("delete crd widgets.collected.example");
     test.shows(MAPS, NAMES, "");
     test.tell("delete apiservice v1.broken.example");
+}
+
+pub(crate) fn broken_group() -> Value {
+    let service = json!({"namespace": "default", "name": "missing"});
+    let spec = json!({"group": "broken.example", "version": "v1", "service": service, "groupPriorityMinimum": 1, "versionPriority": 1});
+    object("apiregistration.k8s.io/v1", "APIService", "v1.broken.example", json!({"spec": spec}))
+}
+
+#[test]
+fn an_orphaning_deletion_spares_a_dependent_whose_watch_is_failing() {
+    let (cluster, hold) = (&*BARE, |request: &Request| request.path().ends_with("/secrets") && request.is_watch());
+    let side = cluster.plane.kubectl().in_new_namespace().unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let proxy = runtime.block_on(FaultProxy::start(&cluster.plane)).unwrap();
+    proxy.inject(move |request| hold(request).then_some(Fault::Cut));
+    runtime.spawn(run(
+        "garbage-collector",
+        Config::default(),
+        runtime.block_on(proxy.client()).unwrap(),
+        side.namespace().into(),
+    ));
+    put_map(&side, "first", &[]);
+    side.tell("delete configmap first --cascade=orphan");
+
+    put_map(&side, "owner", &[]);
+    side.put(&object(
+        "v1",
+        "Secret",
+        "kept",
+        json!({"metadata": {"ownerReferences": [reference(&side, "configmap owner")]}}),
+    ));
+    side.tell("delete configmap owner --cascade=orphan");
+    assert_eq!(side.read("secret kept", "{.metadata.name}{.metadata.ownerReferences}"), "kept");
 }

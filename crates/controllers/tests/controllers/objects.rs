@@ -86,3 +86,26 @@ pub(crate) fn definition(group: &str, subresources: &Value) -> Value {
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"), json!({"spec": spec}))
 }
+
+pub(crate) fn volume(name: &str, class: &str, size: &str, spec: Value) -> Value {
+    let usual = json!({"storageClassName": class, "capacity": {"storage": size}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/none"}});
+    object(
+        "v1",
+        "PersistentVolume",
+        name,
+        json!({"metadata": {"labels": {"class": class}}, "spec": merged(usual, spec)}),
+    )
+}
+
+pub(crate) fn claim(name: &str, class: &str, size: &str, spec: Value) -> Value {
+    let usual = json!({"storageClassName": class, "resources": {"requests": {"storage": size}}, "accessModes": ["ReadWriteOnce"]});
+    object("v1", "PersistentVolumeClaim", name, json!({"spec": merged(usual, spec)}))
+}
+
+pub(crate) fn class(name: &str, provisioner: &str, more: Value) -> Value {
+    object("storage.k8s.io/v1", "StorageClass", name, merged(json!({"provisioner": provisioner}), more))
+}
+
+pub(crate) fn quota(name: &str, spec: Value) -> Value {
+    object("v1", "ResourceQuota", name, merged(json!({"spec": {}}), Value::from_iter([("spec", spec)])))
+}

@@ -13,8 +13,11 @@ use crate::cluster::Cluster;
 const PATIENCE: Duration = Duration::from_secs(150);
 
 static SHARED: LazyLock<Pair> = LazyLock::new(|| {
-    let flags = "--horizontal-pod-autoscaler-sync-period=1s";
-    Pair::start(flags, json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}}))
+    let flags = "--horizontal-pod-autoscaler-sync-period=1s --pvclaimbinder-sync-period=1s";
+    Pair::start(
+        flags,
+        json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}, "resourcequota": {"discoveryPeriod": "1s"}}),
+    )
 });
 
 pub(crate) struct Pair {
@@ -31,10 +34,14 @@ impl Pair {
         Self { _upstream: theirs.start_upstream(flags), admin: ours.start_ours(config), theirs, ours }
     }
 
-    /// The wording of a message is free, and so is the choice among equal nodes.
+    /// Wording is free, and so is the choice among equal nodes. Each cluster has its own authority.
     pub(crate) fn scenario(&self) -> Scenario {
         let both = Differential::new(&self.theirs.plane, &self.ours.plane).unwrap();
-        Scenario(both.ignoring("message").ignoring("nodeName"))
+        Scenario(
+            ["message", "nodeName", "ca.crt", "kubernetes.io/description"]
+                .into_iter()
+                .fold(both, Differential::ignoring),
+        )
     }
 }
 

@@ -1,12 +1,12 @@
 use kube_lookout::Manager;
-use kube_lookout_controllers::{Config, Selection};
+use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::Kubectl;
 use kube_lookout_testkit::proxy::FaultProxy;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, connect};
 use crate::history::History;
-use crate::objects::{annotated, autoscaler, budget, job, list, stateful_set, workload};
+use crate::objects::{annotated, autoscaler, budget, claim, job, list, quota, stateful_set, volume, workload};
 use crate::scenario::{Side, until};
 
 /// One of each workload, with a past.
@@ -17,6 +17,8 @@ fn populate(side: &Kubectl, era: &str) {
         stateful_set(&db, 2, json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}})),
         job(&work, json!({"completionMode": "Indexed", "completions": 2, "parallelism": 2})),
         budget(&web, json!({"maxUnavailable": 1})),
+        volume(&db, "own", "1Gi", json!({})),
+        claim(&db, "own", "1Gi", json!({})),
     ]));
     for change in ["rollout status", "rollout restart", "rollout status"] {
         for workload in [format!("deployment/{web}"), format!("statefulset/{db}")] {
@@ -31,6 +33,9 @@ fn populate(side: &Kubectl, era: &str) {
         "ReadyForNewScale ValidMetricFound DesiredWithinRange",
     );
     side.shows(&format!("pdb/{web} job/{work}"), "{..disruptionsAllowed} {..ready}", "1 2");
+    side.shows(&format!("pvc {db}"), "{.status.phase}", "Bound");
+    side.put(&quota(era, json!({"hard": {"pods": 99, "requests.storage": "99Gi", "count/jobs.batch": 9}})));
+    side.shows(&format!("quota {era}"), "{.status.hard.pods}", "99");
 }
 
 /// Gives a StatefulSet's revisions the data that Kubernetes 1.33 wrote.
@@ -72,13 +77,21 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
         let manager = Manager::builder("test").client(connect(proxy.kubeconfig()).await).build().await.unwrap();
         (proxy, manager)
     });
-    let config = Config::try_from(json!({"hpa": {"period": "1s"}})).unwrap();
+    let config = cluster.config(json!({"hpa": {"period": "1s"}}));
     "*,scheduler".parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
     let (admin, (stop, stopped)) = (manager.admin(), tokio::sync::oneshot::channel::<()>());
     let ours = cluster.runtime.spawn(manager.run_until(async { _ = stopped.await }));
-    for (controller, keys) in
-        [("replicaset", 2), ("deployment", 1), ("statefulset", 1), ("job", 1), ("disruption", 1), ("hpa", 3)]
-    {
+    for (controller, keys) in [
+        ("replicaset", 2),
+        ("deployment", 1),
+        ("statefulset", 1),
+        ("job", 1),
+        ("disruption", 1),
+        ("hpa", 3),
+        ("resourcequota", 1),
+        ("volume-binder", 3),
+        ("root-ca", 5),
+    ] {
         let series = format!("controller_runtime_reconcile_time_seconds_count{{controller=\"{controller}\"}} ");
         until(&true, || {
             admin

@@ -3,6 +3,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http::header::{HeaderValue, USER_AGENT};
 use kube::Client;
 
@@ -58,6 +60,16 @@ impl Connect {
     /// By default there is no limit, since the server shares itself out by priority and fairness.
     pub fn rate_limit(self, per_second: f64, burst: NonZeroU32) -> Self {
         Self { rate_limit: Some((per_second, burst)), ..self }
+    }
+
+    /// The certificates that the server is checked against, in PEM form. `None` if those are the system's.
+    pub async fn root_ca(&self) -> Result<Option<String>, ConnectError> {
+        let config = kubeconfig::find(self.kubeconfig.clone(), self.context.clone()).await?;
+        let pem = |der: &Vec<u8>| {
+            let lines = der.chunks(48).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
+            format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
+        };
+        Ok(config.root_cert.map(|certificates| certificates.iter().map(pem).collect()))
     }
 
     /// Builds a client. No request is made yet.

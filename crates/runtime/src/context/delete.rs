@@ -19,6 +19,10 @@ pub enum Propagation {
     Foreground,
     /// They stay, and lose their reference to it.
     Orphan,
+    /// As the object's own `orphan` or `foregroundDeletion` finalizer says, which any other choice removes. Without
+    /// either, it is the server's default for the kind.
+    #[serde(untagged)]
+    Unchanged,
 }
 
 /// A delete, which is sent when it is awaited. See [`Context::delete`].

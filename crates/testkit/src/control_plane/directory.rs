@@ -5,6 +5,7 @@
 //! | `lookout-format` | The format's version, `1`. Locked while the folder is in use | Always |
 //! | `etcd/` | The objects | Always |
 //! | `service-account.key` | The key that signs tokens, so that they outlive a restart | Always |
+//! | `volumes/` | In `lookout dev`, a folder for each provisioned volume | Always |
 //! | `run/` | Certificates, the admin token, logs and kubectl's cache | Until the next start |
 //! | `kubeconfig` | The admin's configuration | From its export until the servers stop |
 
@@ -74,6 +75,10 @@ impl Directory {
         ignore_absence(fs::remove_dir_all(directory.run()))?;
         create_private(&directory.run())?;
         Ok(directory)
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(super) fn etcd(&self) -> PathBuf {

@@ -134,6 +134,16 @@ impl ControlPlane {
         self.directory.write(&path, &self.credentials.kubeconfig(&self.url())).map(|()| path)
     }
 
+    /// The certificate that the API server is checked against, in PEM form.
+    pub fn root_ca(&self) -> &str {
+        &self.credentials.authority_pem
+    }
+
+    /// Its folder, which goes with it if it is temporary.
+    pub fn directory(&self) -> &std::path::Path {
+        self.directory.path()
+    }
+
     /// The programs in use.
     pub fn binaries(&self) -> &Binaries {
         &self.binaries

@@ -53,7 +53,8 @@ pub(super) struct Graph {
 #[derive(Default)]
 struct Family {
     dependents: HashSet<ByUid>,
-    is_owner_deleted: bool,
+    /// The resource of the owner, once that has been deleted.
+    deleted_from: Option<ResourceType>,
 }
 
 struct ByUid(Object<Owned>);
@@ -89,9 +90,24 @@ impl Graph {
         all.filter(|it| !owner.resource().is_namespaced() || it.namespace() == owner.namespace()).collect()
     }
 
-    /// Whether a watch has told of its very deletion. Its kind may have gone with it, and then no request could tell.
-    pub(super) fn saw_deleted(&self, owner: &str) -> bool {
-        self.families.lock().get(owner).is_some_and(|family| family.is_owner_deleted)
+    /// Its resource, if a watch has told of its very deletion. That may have gone with it, and then no request could tell.
+    pub(super) fn saw_deleted(&self, owner: &str) -> Option<ResourceType> {
+        self.families.lock().get(owner)?.deleted_from.clone()
+    }
+
+    /// The objects that name an owner which its cache lacks.
+    pub(super) fn bereaved(&self) -> Vec<Item> {
+        let dependents =
+            Vec::from_iter(self.families.lock().values().flat_map(|it| &it.dependents).map(|it| it.0.clone()));
+        let has_lost_one = |it: &&Object<Owned>| {
+            let is_watched = |owner: &OwnerRef<'_>| {
+                let informers = self.informers.borrow();
+                let informer = informers.get(group_of(owner.api_version)).and_then(|kinds| kinds.get(owner.kind));
+                informer.is_some_and(|owners| it.resource().is_namespaced() || !owners.resource().is_namespaced())
+            };
+            !it.is_deleting() && it.owners().any(|owner| self.owner(&owner, it).is_none() && is_watched(&owner))
+        };
+        dependents.iter().filter(has_lost_one).map(Item::of).collect()
     }
 
     pub(super) fn has_anywhere(&self, resource: &ResourceType, uid: &str, except_in: &str) -> bool {
@@ -108,7 +124,7 @@ impl Graph {
             .is_some_and(|informer| informer.resource() == resource)
     }
 
-    pub(super) fn working_resources(&self) -> Vec<ResourceType> {
+    fn working_resources(&self) -> Vec<ResourceType> {
         self.all()
             .iter()
             .filter(|informer| informer.state().failure().is_none())
@@ -142,8 +158,12 @@ impl Graph {
         }
     }
 
-    pub(super) fn note_deleted(&self, owner: &str) {
-        self.families.lock().get_mut(owner).into_iter().for_each(|family| family.is_owner_deleted = true);
+    pub(super) fn note_deleted(&self, owner: &Object<Owned>) {
+        self.families
+            .lock()
+            .get_mut(owner.uid())
+            .into_iter()
+            .for_each(|family| family.deleted_from = Some(owner.resource().clone()));
     }
 
     /// Drops the edges of a resource that is no longer watched, and gives the objects that had them.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube_lookout::client::Discovery;
 use kube_lookout::context::{Propagation, Target};
 use kube_lookout::controller::Trigger;
 use kube_lookout::events::Event;
@@ -29,7 +30,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Deletes objects whose owners have gone",
     upstream: &["garbage-collector-controller"],
-    needs_every_namespace: false,
     permissions: &[may(&["get", "list", "watch", "patch", "delete"], "*", "*"), MAY_RECORD_EVENTS],
     settings: &[&[
         WORKERS.with_default("20").setting,
@@ -38,8 +38,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         LONGEST_RETRY.setting,
         PERIOD.setting,
     ]],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const PERIOD: Key<Duration> =
@@ -48,6 +47,7 @@ const UNTIL_COMPLETE: Duration = Duration::from_millis(250);
 
 struct State {
     graph: Arc<Graph>,
+    client: kube::Client,
     kinds: Kinds,
     period: Duration,
 }
@@ -69,8 +69,11 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
         resources::follow(followed, client, watch, period, stop)
     });
     let trigger = Trigger::stream(tracker::suspects(graph.clone()));
-    let controller =
-        Controller::keyed(REGISTRATION.name, State { graph, kinds: Kinds::of(manager), period }, reconcile);
+    let controller = Controller::keyed(
+        REGISTRATION.name,
+        State { graph, client: manager.client(), kinds: Kinds::of(manager), period },
+        reconcile,
+    );
     manager.add(settings.tune(controller.trigger(trigger))?);
     Ok(())
 }
@@ -111,15 +114,12 @@ async fn collect(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action>
         return Ok(Action::requeue_after(UNTIL_COMPLETE));
     }
     let dependents = if any_is(Owner::Waiting) { graph.dependents(object) } else { Vec::new() };
-    let mut object = object.clone();
     // If it waited for one that may be waiting for it, neither would ever go.
     if dependents.iter().any(is_waiting) && object.owners().any(|owner| owner.block_owner_deletion) {
         let unblock = |it: &mut Owned| {
             it.metadata.owner_references.iter_mut().for_each(|owner| owner.block_owner_deletion = Some(false))
         };
-        cx.update(&object, unblock).await?;
-        let Some(unblocked) = cx.fetch(&object).await? else { return Ok(Action::forget()) };
-        object = unblocked;
+        return edit(object, unblock, cx).await.map(|()| Action::requeue_after(Duration::ZERO));
     }
     let propagation = match () {
         () if !dependents.is_empty() => Propagation::Foreground,
@@ -127,17 +127,18 @@ async fn collect(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action>
         () if metadata.has(FOREGROUND) => Propagation::Foreground,
         () => Propagation::Background,
     };
-    cx.delete(&object).propagation(propagation).if_unchanged().await?;
+    cx.delete(object).propagation(propagation).if_unchanged().await?;
     Ok(Action::forget())
 }
 
 /// `None` if the reference can never be resolved.
 async fn look_up(reference: &OwnerReference, dependent: &Object<Owned>, cx: &Context) -> anyhow::Result<Option<Owner>> {
     let State { graph, kinds, .. } = cx.state();
-    if graph.saw_deleted(&reference.uid) {
-        return Ok(Some(Owner::Gone));
-    }
-    let resource = kinds.find(&reference.api_version, &reference.kind).await?;
+    let deleted = graph.saw_deleted(&reference.uid);
+    let resource = match deleted.clone() {
+        Some(resource) => resource,
+        None => kinds.find(&reference.api_version, &reference.kind).await?,
+    };
     let warn = |note: String| cx.recorder().record(dependent, Event::warning("OwnerRefInvalidNamespace", note));
     if resource.is_namespaced() && !dependent.resource().is_namespaced() {
         warn(format!(
@@ -145,6 +146,9 @@ async fn look_up(reference: &OwnerReference, dependent: &Object<Owned>, cx: &Con
             reference.kind, reference.name
         ));
         return Ok(None);
+    }
+    if deleted.is_some() {
+        return Ok(Some(Owner::Gone));
     }
     let target =
         Target::<Owned>::dynamic(resource.clone(), dependent.namespace(), &reference.name).with_uid(&reference.uid);
@@ -183,14 +187,19 @@ async fn finalize(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action
     edit(object, |it| it.metadata.finalizers.retain(|other| other != finalizer), cx).await.map(|()| Action::forget())
 }
 
-/// From the server, wherever that answers: one that a cache had not seen yet would be deleted instead of being kept.
+/// From the server: one that a cache had not seen yet would be deleted instead of being kept. Only a resource that is
+/// closed to it, or whose group is down, is taken from the caches.
 async fn every_dependent(owner: &Object<Owned>, cx: &Context) -> anyhow::Result<Vec<Object<Owned>>> {
-    let graph = &cx.state().graph;
     let is_namespaced = owner.resource().is_namespaced();
     let query = if is_namespaced { Query::namespace(owner.namespace()) } else { Query::all() };
-    let mut found = graph.dependents(owner);
-    for resource in graph.working_resources().iter().filter(|resource| resource.is_namespaced() || !is_namespaced) {
-        let mut listed = cx.fetch_metadata(resource, &query).await?;
+    let (mut found, discovery) = (cx.state().graph.dependents(owner), Discovery::fetch(&cx.state().client).await?);
+    for resource in
+        resources::collectable(&discovery).into_iter().filter(|resource| resource.is_namespaced() || !is_namespaced)
+    {
+        let mut listed = match cx.fetch_metadata(resource, &query).await {
+            Err(error) if error.status().is_some_and(|status| (403..=405).contains(&status.code)) => continue,
+            listed => listed?,
+        };
         listed.retain(|object| object.owners().any(|it| it.uid == owner.uid()));
         found.retain(|known| known.resource() != resource);
         found.extend(listed);

@@ -1,5 +1,6 @@
 //! Keeps one informer for each resource that the server has, as resources come and go.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,21 +55,23 @@ pub(super) async fn follow(
     }
 }
 
-fn informers(discovery: &Discovery, graph: &Graph, watch: impl Fn(&ResourceType) -> Informer<()>) -> Informers {
-    let (known, mut informers) = (graph.informers.borrow().clone(), Informers::default());
-    for served in discovery
+/// Each at its preferred version, which comes first.
+pub(super) fn collectable(discovery: &Discovery) -> Vec<&ResourceType> {
+    let mut seen = BTreeSet::from(IGNORED);
+    let complete = discovery
         .resources()
         .iter()
-        .filter(|served| ["list", "watch", "delete"].iter().all(|verb| served.supports(verb)))
-    {
-        let (resource, api) = (served.resource(), served.resource().api());
-        if !IGNORED.contains(&(&api.group, &api.plural)) {
-            let same =
-                known.get(&api.group).and_then(|kinds| kinds.get(&api.kind)).filter(|it| it.resource() == resource);
-            // The preferred version comes first.
-            let place = informers.entry(api.group.clone()).or_default().entry(api.kind.clone());
-            place.or_insert_with(|| same.cloned().unwrap_or_else(|| watch(resource).cast()));
-        }
+        .filter(|served| ["list", "watch", "delete"].iter().all(|verb| served.supports(verb)));
+    complete.map(|served| served.resource()).filter(|it| seen.insert((&it.api().group, &it.api().plural))).collect()
+}
+
+fn informers(discovery: &Discovery, graph: &Graph, watch: impl Fn(&ResourceType) -> Informer<()>) -> Informers {
+    let (known, mut informers) = (graph.informers.borrow().clone(), Informers::default());
+    for resource in collectable(discovery) {
+        let api = resource.api();
+        let same = known.get(&api.group).and_then(|kinds| kinds.get(&api.kind)).filter(|it| it.resource() == resource);
+        let informer = same.cloned().unwrap_or_else(|| watch(resource).cast());
+        informers.entry(api.group.clone()).or_default().insert(api.kind.clone(), informer);
     }
     // A group that does not answer has not gone.
     for group in discovery.unavailable().iter().map(|api_version| group_of(api_version)) {

@@ -36,7 +36,8 @@ pub(super) fn suspects(graph: Arc<Graph>) -> impl Stream<Item = Item> {
 
 impl Tracker {
     fn follow(&mut self) -> Vec<Item> {
-        let (graph, mut items) = (&self.graph, Vec::new());
+        // A subscription that falls far behind hears nothing of an owner that both came and went meanwhile.
+        let (graph, mut items) = (&self.graph, self.graph.bereaved());
         for (resource, subscription) in self.followed.extract_if(|resource, _| !graph.watches(resource)) {
             subscription.abort();
             items.extend(graph.forget(&resource).iter().flat_map(|object| waiting_owners(graph, object)));
@@ -75,7 +76,7 @@ fn observe(graph: &Graph, resource: &ResourceType, event: &Event<Owned>) -> Vec<
     items.extend(old.into_iter().filter(|_| has_new_owners).flat_map(|old| waiting_owners(graph, old)));
     if let Event::Deleted { object, final_state_unknown } = event {
         if !final_state_unknown {
-            graph.note_deleted(object.uid());
+            graph.note_deleted(object);
         }
         items.extend(dependents(object));
     }

@@ -27,7 +27,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Rolls out each Deployment's template, through ReplicaSets",
     upstream: &["deployment-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "apps", "deployments"),
         may(&["patch"], "apps", "deployments/status"),
@@ -37,8 +36,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str =

@@ -30,7 +30,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Works out how many evictions each PodDisruptionBudget allows",
     upstream: &["disruption-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "policy", "poddisruptionbudgets"),
         may(&["patch"], "policy", "poddisruptionbudgets/status"),
@@ -43,8 +42,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE, &[EVICTION_TIMEOUT.setting, SCALE_PERIOD.setting]],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str = "maxUnavailable minAvailable selector unhealthyPodEvictionPolicy";

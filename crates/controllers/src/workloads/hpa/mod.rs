@@ -41,7 +41,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Scales each HorizontalPodAutoscaler's target to its metrics",
     upstream: &["horizontal-pod-autoscaler-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "autoscaling", "horizontalpodautoscalers"),
         may(&["patch"], "autoscaling", "horizontalpodautoscalers/status"),
@@ -56,8 +55,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         OF_A_QUEUE,
         &[PERIOD.setting, STABILIZATION.setting, TOLERANCE.setting, CPU_STARTUP.setting, READINESS_DELAY.setting],
     ],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str = "behavior maxReplicas metrics minReplicas scaleTargetRef";

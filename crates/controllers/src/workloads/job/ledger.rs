@@ -53,7 +53,10 @@ impl<'a> Ledger<'a> {
         let (tracked, limit) =
             (|| pods.iter().filter(|pod| pod.is_tracked), spec.completions.unwrap_or(0).unsigned_abs());
         let completed = Indexes::parse(status.completed_indexes.as_deref(), limit);
-        let completed = completed.with(tracked().filter(|pod| pod.has_succeeded()).filter_map(|pod| pod.index));
+        // The server refuses an index that is in both lists, and a pod that was given up may still exit well.
+        let abandoned = Indexes::parse(status.failed_indexes.as_deref(), limit);
+        let succeeded_indexes = tracked().filter(|pod| pod.has_succeeded()).filter_map(|pod| pod.index);
+        let completed = completed.with(succeeded_indexes.filter(|&index| !abandoned.contains(index)));
         let is_last_try = |pod: &&Attempt| match (pod.failure, spec.backoff_limit_per_index) {
             (None | Some(Failure::Ignore), _) | (_, None) => false,
             (Some(failure), Some(limit)) => {
@@ -62,7 +65,7 @@ impl<'a> Ledger<'a> {
         };
         let given_up =
             tracked().filter(is_last_try).filter_map(|pod| pod.index).filter(|&index| !completed.contains(index));
-        let abandoned = Indexes::parse(status.failed_indexes.as_deref(), limit).with(given_up);
+        let abandoned = abandoned.with(given_up);
 
         let (uncounted_successes, uncounted_failures) = (succeeded.unwrap_or_default(), failed.unwrap_or_default());
         let mut this = Self {

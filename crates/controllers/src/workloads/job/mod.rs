@@ -13,8 +13,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::PartialObjectMeta;
+use kube::{Resource, ResourceExt};
 use kube_lookout::context::{Error, Patch, Propagation, Target, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
@@ -25,13 +26,13 @@ use self::attempt::{Attempt, FINALIZER};
 use self::delay::Delays;
 use self::ledger::Ledger;
 use self::plan::Steps;
-use super::support::is_supported;
+use super::support::{is_among, is_supported};
 use super::template::Template;
 use super::{cause_of, create_pod, delete_pod, soonest};
 use crate::config::Settings;
 use crate::number::{seconds, time_left};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
-use crate::setting::{Key, OF_A_QUEUE};
+use crate::setting::{FIRST_RETRY, Key, LONGEST_RETRY, SYNC_TIMEOUT, TIMEOUT, WORKERS};
 
 pub(crate) const REGISTRATION: Registration = Registration {
     name: "job",
@@ -39,7 +40,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Runs each Job's pods until enough have succeeded",
     upstream: &["job-controller", "ttl-after-finished-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch", "delete"], "batch", "jobs"),
         may(&["patch"], "batch", "jobs/status"),
@@ -47,9 +47,16 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
         MAY_RECORD_EVENTS,
     ],
-    settings: &[OF_A_QUEUE, &[FIRST_DELAY.setting, LONGEST_DELAY.setting]],
-    definitions: Vec::new,
-    add_to,
+    settings: &[&[
+        WORKERS.setting,
+        TIMEOUT.setting,
+        SYNC_TIMEOUT.setting,
+        FIRST_RETRY.setting,
+        LONGEST_RETRY.with_default("1m").setting,
+        FIRST_DELAY.setting,
+        LONGEST_DELAY.setting,
+    ]],
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str = "activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy \
@@ -58,6 +65,7 @@ const HONOURED: &str = "activeDeadlineSeconds backoffLimit backoffLimitPerIndex 
 const FIRST_DELAY: Key<Duration> =
     Key::new("firstReplacementDelay", "10s", "The wait before a failed pod is replaced, which then doubles");
 const LONGEST_DELAY: Key<Duration> = Key::new("longestReplacementDelay", "10m", "The longest such wait");
+const NEAR_DEADLINE: Duration = Duration::from_secs(60);
 
 type Context = kube_lookout::Context<Job, Delays>;
 
@@ -82,7 +90,15 @@ async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
         cx.state().forget(cx.object().uid());
         return Ok(expire(&job, &cx).await?);
     };
-    if !is_supported(HONOURED, &cx)? {
+    if !is_supported(HONOURED, &cx)?
+        || !is_among(&["NonIndexed", "Indexed"], "completionMode", spec.completion_mode.as_deref(), &cx)
+        || !is_among(
+            &["TerminatingOrFailed", "Failed"],
+            "podReplacementPolicy",
+            spec.pod_replacement_policy.as_deref(),
+            &cx,
+        )
+    {
         return Ok(Action::done());
     }
     let (pods, now) = (claim(spec, &cx).await?, Timestamp::now());
@@ -112,6 +128,10 @@ async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
     let news = ledger.close(&pods);
     cx.set_status(&ledger.status(&pods)).await?;
     news.into_iter().for_each(|event| cx.record(event));
+    // A back-off must not carry the Job past its deadline.
+    if let Some(left) = ledger.time_left().filter(|left| outcome.is_err() && *left < NEAR_DEADLINE) {
+        return Ok(Action::requeue_after(left.min(NEAR_DEADLINE / 10)));
+    }
     outcome?;
     Ok(soonest([steps.wait, ledger.time_left()]))
 }
@@ -132,12 +152,20 @@ async fn claim(spec: &JobSpec, cx: &Context) -> anyhow::Result<Vec<Attempt>> {
     let selector =
         LabelSelector::try_from(spec.selector.as_ref().ok_or_else(|| anyhow::anyhow!("it has no selector"))?)?;
     let matching = cx.list::<Pod>(&Query::namespace(cx.object().namespace()).labels(selector.clone())).await?;
-    let pods = cx.claim::<Pod>(&selector, |_| true).await?;
-    for orphan in matching.iter().filter(|pod| pod.controller().is_none()) {
-        if pods.iter().any(|adopted| adopted.uid() == orphan.uid()) {
-            cx.patch(orphan, Patch::Strategic(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
+    let orphans = Vec::from_iter(matching.iter().filter(|pod| pod.controller().is_none() && !pod.is_deleting()));
+    if !orphans.is_empty() && cx.fetch(&cx.object()).await?.is_some_and(|live| !live.is_deleting()) {
+        // In one write, since a pod that was adopted and not tracked would never be counted.
+        let owner = cx
+            .object()
+            .decode()?
+            .controller_owner_ref(&())
+            .map(|it| OwnerReference { block_owner_deletion: Some(true), ..it });
+        for orphan in orphans {
+            let metadata = json!({"ownerReferences": [owner], "finalizers": [FINALIZER]});
+            cx.patch(orphan, Patch::Strategic(json!({"metadata": metadata}))).if_unchanged().await?;
         }
     }
+    cx.claim::<Pod>(&selector, |pod| pod.controller().is_some()).await?;
     Ok(Attempt::read_all(spec, &cx.children().await?)?)
 }
 
@@ -156,14 +184,15 @@ async fn carry_out(job: &Job, Steps { create, delete, .. }: &Steps<'_>, cx: &Con
     }
 }
 
-async fn release<T, S>(pod: Target<PartialObjectMeta<Pod>>, cx: &kube_lookout::Context<T, S>) -> Result<(), Error> {
-    match cx
-        .patch(pod, Patch::Strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}})))
-        .await
-    {
+async fn release(pod: Target<PartialObjectMeta<Pod>>, cx: &Context) -> Result<(), Error> {
+    match cx.patch(pod, untracking()).await {
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }
+}
+
+fn untracking() -> Patch {
+    Patch::Strategic(json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [FINALIZER]}}))
 }
 
 #[cfg(test)]

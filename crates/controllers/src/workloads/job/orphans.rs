@@ -4,12 +4,12 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
-use kube_lookout::context::{Error, Target};
+use kube_lookout::context::Error;
 use kube_lookout::controller::Trigger;
 use kube_lookout::{Action, Context, Controller, Object, ObjectKey, ResourceType};
 
 use super::attempt::FINALIZER;
-use super::{is_ours, ledger, release};
+use super::{is_ours, ledger, untracking};
 
 pub(super) fn controller() -> Controller<(), (), Error> {
     let tracked = |pod: &Object<Pod>| {
@@ -42,7 +42,6 @@ async fn reconcile(key: ObjectKey, cx: Context<()>) -> Result<Action, Error> {
             }
         }
     }
-    release(Target::named(key.namespace(), key.name()).with_uid(&pod.uid().unwrap_or_default()), &cx)
-        .await
-        .map(|()| Action::forget())
+    // A Job may have adopted it since.
+    cx.patch(&pod, untracking()).if_unchanged().await.map(|_| Action::forget())
 }

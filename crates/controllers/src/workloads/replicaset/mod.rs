@@ -30,7 +30,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Keeps the right number of pods for each ReplicaSet",
     upstream: &["replicaset-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "apps", "replicasets"),
         may(&["patch"], "apps", "replicasets/status"),
@@ -40,8 +39,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE, &[BURST.setting]],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str = "minReadySeconds replicas selector template";

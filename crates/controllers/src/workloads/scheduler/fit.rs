@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
     Node, NodeAffinity, NodeSelectorRequirement, NodeSelectorTerm, PodSpec, Taint, Toleration,
 };
 
-use super::resources::Resources;
+use crate::resources::Resources;
 
 const SOFT: &str = "PreferNoSchedule";
 

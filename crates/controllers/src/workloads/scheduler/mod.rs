@@ -4,7 +4,6 @@ mod choice;
 mod fit;
 mod model;
 mod profile;
-mod resources;
 mod storage;
 mod topology;
 mod world;
@@ -30,15 +29,14 @@ use self::fit::Offer;
 use self::model::{Decision, Model};
 use self::storage::{Claim, Volume};
 use crate::config::Settings;
+use crate::lenient;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{self, Key};
 
 pub(crate) const REGISTRATION: Registration = Registration {
     name: "scheduler",
     group: "workloads",
-    on_by_default: false,
     summary: "Binds pods to nodes that have room for them",
-    upstream: &[],
     needs_every_namespace: true,
     permissions: &[
         may(&["list", "watch"], "", "nodes"),
@@ -51,8 +49,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["patch"], "", "pods/status"),
     ],
     settings: &[&[NAME.setting, WRITES.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting]],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const NAME: Key<String> =
@@ -118,11 +115,14 @@ async fn run(
             Some(event) = claims.next() => observe(&event, |key, claim| model.set_claim(key, claim.map(Claim::new))),
             Some(event) = volumes.next() => observe(&event, |key, volume| model.set_volume(key, volume.map(Volume::new))),
             Some(outcome) = writes.next() => {
-                if let Err(uid) = outcome && let Some(failures) = model.write_failed(&uid) {
-                    backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| uid));
+                if let Err(failed) = outcome && let Some(failures) = model.write_failed(&failed.uid) {
+                    backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| failed));
                 }
             }
-            Some(uid) = backoffs.next() => model.retry(&uid),
+            Some(Decision { uid, node, .. }) = backoffs.next() => match node {
+                Ok(_) => model.retry(&uid),
+                Err(_) => model.retry_if_parked(&uid),
+            },
         }
     }
     writes.count().await;
@@ -133,7 +133,9 @@ fn observe<K: Kind>(event: &Event<K>, set: impl FnOnce(&ObjectKey, Option<K>)) {
     let Some(object) = event.objects().last() else { return };
     let state = match event {
         Event::Deleted { .. } => None,
-        _ => object.view().inspect_err(|error| tracing::error!("{error}; the scheduler takes it for absent")).ok(),
+        _ => lenient::decode(object)
+            .inspect_err(|error| tracing::error!("{error}; the scheduler takes it for absent"))
+            .ok(),
     };
     set(&object.key(), state);
 }
@@ -141,7 +143,7 @@ fn observe<K: Kind>(event: &Event<K>, set: impl FnOnce(&ObjectKey, Option<K>)) {
 fn observe_pod(model: &mut Model, event: &Event<Pod>) {
     match event {
         Event::Deleted { object, .. } => model.remove_pod(object.uid()),
-        Event::Added(pod) | Event::Updated { new: pod, .. } => match pod.view() {
+        Event::Added(pod) | Event::Updated { new: pod, .. } => match lenient::decode(pod) {
             Ok(view) => model.set_pod(pod.key(), pod.uid(), view),
             Err(error) => tracing::error!("{error}; the scheduler keeps its last readable state"),
         },
@@ -149,8 +151,8 @@ fn observe_pod(model: &mut Model, event: &Event<Pod>) {
     }
 }
 
-/// Gives the pod's UID if it must be tried again.
-async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Result<(), String> {
+/// Gives the decision back if its pod must be tried again.
+async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Result<(), Decision> {
     let written = match &node {
         Ok(node) => {
             let metadata = json!({"name": key.name(), "uid": uid});
@@ -171,7 +173,7 @@ async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Re
         if !error.is_outdated() {
             tracing::warn!(controller = "scheduler", object = %key, "{error}; retrying");
         }
-        uid
+        Decision { key, uid, node }
     })
 }
 

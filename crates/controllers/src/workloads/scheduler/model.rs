@@ -124,6 +124,11 @@ impl Model {
         }
     }
 
+    /// Ends the back-off of a pod that could not be marked. It may have been given a node since, and then keeps that.
+    pub(super) fn retry_if_parked(&mut self, uid: &str) {
+        self.ready.extend(self.waiting.get(uid).and_then(|pod| self.parked.take(&pod.turn)));
+    }
+
     fn wait(&mut self, pod: Waiting) {
         let uid = pod.turn.2.clone();
         match self.waiting.get_mut(&uid) {

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 use kube_lookout::selector::LabelSelector;
 
-use super::resources::Resources;
+use crate::resources::Resources;
 
 pub(super) type Labels = BTreeMap<String, String>;
 
@@ -76,7 +76,7 @@ impl Profile {
                 .find(|owner| owner.controller == Some(true))
                 .map(|owner| owner.uid.clone()),
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
-            resources: Resources::requested_by(spec),
+            resources: Resources::requested_by(spec, pod.status.as_ref()),
             ports: ports.collect(),
             claims: claims.collect(),
             terms: terms(spec, &namespace),

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use super::fit::Offer;
 use super::profile::{HostPort, Labels, Profile};
-use super::resources::Resources;
 use super::storage::Storage;
+use crate::resources::Resources;
 
 #[derive(Default)]
 pub(super) struct World {

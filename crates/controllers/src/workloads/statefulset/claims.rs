@@ -55,6 +55,10 @@ pub(super) async fn settle_owners(
         let (ours, mut owners): (Vec<_>, Vec<_>) = claim.owner_references().iter().cloned().partition(is_ours);
         let wanted = owner(set, departing).filter(|_| !owners.iter().any(|other| other.controller == Some(true)));
         if ours.iter().map(|owner| &owner.uid).ne(wanted.iter().map(|owner| &owner.uid)) {
+            // The set may be being deleted without its dependents, which is why it has just lost this one.
+            if wanted.is_some() && cx.fetch(set).await?.is_none_or(|live| live.is_deleting()) {
+                return Ok(());
+            }
             owners.extend(wanted);
             cx.patch(&claim, Patch::Merge(json!({"metadata": {"ownerReferences": owners}}))).if_unchanged().await?;
         }

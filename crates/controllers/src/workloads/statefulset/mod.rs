@@ -31,7 +31,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
     on_by_default: true,
     summary: "Keeps each StatefulSet's numbered pods and their claims, and updates them in order",
     upstream: &["statefulset-controller"],
-    needs_every_namespace: false,
     permissions: &[
         may(&["get", "list", "watch"], "apps", "statefulsets"),
         may(&["patch"], "apps", "statefulsets/status"),
@@ -44,8 +43,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE],
-    definitions: Vec::new,
-    add_to,
+    ..Registration::of(add_to)
 };
 
 const HONOURED: &str = "minReadySeconds ordinals persistentVolumeClaimRetentionPolicy podManagementPolicy replicas \

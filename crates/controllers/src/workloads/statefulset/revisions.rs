@@ -12,6 +12,8 @@ use super::plan::Pods;
 use crate::workloads::template::{Template, name_hash};
 
 const HASH: &str = "controller.kubernetes.io/hash";
+/// The hash of its template with the defaults of a newer server, so that it is still recognised after the next scaling.
+const DEFAULTED: &str = "lookout/defaulted-template";
 const LONGEST_STEM: usize = 223;
 
 #[derive(Clone)]
@@ -34,6 +36,7 @@ struct Stored {
     object: Object<ControllerRevision>,
     number: i64,
     template: Template,
+    defaulted: Option<String>,
 }
 
 impl Revisions {
@@ -54,8 +57,16 @@ impl Revisions {
             named(&status.update_revision).filter(|_| status.observed_generation == set.metadata.generation);
         let (last, mut collisions) = (stored.last().map_or(0, |last| last.number), status.collision_count.unwrap_or(0));
 
-        let name = match unchanged.or_else(|| stored.iter().rfind(|revision| revision.template == template)) {
-            Some(Stored { object, number, .. }) => {
+        let digest = || name_hash(&json!(template), 0);
+        let is_same = |revision: &&Stored| {
+            revision.template == template || revision.defaulted.as_ref().is_some_and(|it| *it == digest())
+        };
+        let name = match unchanged.or_else(|| stored.iter().rfind(is_same)) {
+            Some(found @ Stored { object, number, .. }) => {
+                if !is_same(&found) {
+                    cx.patch(object, Patch::Strategic(json!({"metadata": {"annotations": {DEFAULTED: digest()}}})))
+                        .await?;
+                }
                 if *number < last {
                     cx.patch(object, Patch::Strategic(json!({"revision": last.saturating_add(1)}))).await?;
                 }
@@ -113,8 +124,9 @@ async fn create(
 
 impl Stored {
     fn read(object: Object<ControllerRevision>) -> Result<Self, Error> {
-        let ControllerRevision { data, revision, .. } = object.view()?;
-        Ok(Self { number: revision.unwrap_or(0), template: template_in(data.0), object })
+        let ControllerRevision { metadata, data, revision } = object.view()?;
+        let defaulted = metadata.annotations.and_then(|mut all| all.remove(DEFAULTED));
+        Ok(Self { number: revision.unwrap_or(0), template: template_in(data.0), defaulted, object })
     }
 }
 

@@ -1,0 +1,110 @@
+//! Has a volume made for a claim, in this process or by another.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use kube_lookout::events::Event;
+
+use super::claim::Context;
+use super::{BOUND_BY_CONTROLLER, PROVISIONED_BY};
+use crate::ProviderError;
+
+pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// Keeps a volume that was made here until its storage has been dealt with.
+pub(super) const FINALIZER: &str = "lookout/provisioned";
+const REQUESTS: [&str; 2] =
+    ["volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner"];
+
+/// Makes and removes storage, for the classes that name it. See [`Config::provisioner`](crate::Config::provisioner).
+///
+/// After a failure or a crash, either call is made again, and must then succeed without a second effect.
+pub trait Provisioner: Send + Sync + 'static {
+    /// Makes storage under the request's name, and gives the source of its volume, such as `nfs`, and any `nodeAffinity`.
+    /// A capacity, access modes or mount options that it leaves out are those that were asked for.
+    fn provision<'a>(
+        &'a self,
+        request: &'a VolumeRequest,
+    ) -> BoxFuture<'a, Result<PersistentVolumeSpec, ProviderError>>;
+
+    /// Removes the storage of a volume. It is called only once the server has said that no claim has the volume.
+    fn delete<'a>(&'a self, volume: &'a PersistentVolume) -> BoxFuture<'a, Result<(), ProviderError>>;
+}
+
+/// What a [`Provisioner`] is asked for.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct VolumeRequest {
+    /// The name that the volume will have, which is the same each time for one claim.
+    pub name: String,
+    /// The claim. A provisioner must refuse one whose `selector` or `dataSource` it cannot honour.
+    pub claim: Arc<PersistentVolumeClaim>,
+    /// Its class, with the parameters.
+    pub class: Arc<StorageClass>,
+    /// The node of its first pod, if the class waits for one.
+    pub node: Option<String>,
+}
+
+pub(super) async fn ask(class: Arc<StorageClass>, cx: &Context) -> anyhow::Result<()> {
+    let (claim, name) = (cx.object().decode()?, class.provisioner.clone());
+    let provisioner = cx.state().get(&name).cloned();
+    if provisioner.is_none() && name.starts_with("kubernetes.io/") {
+        cx.record(Event::warning(
+            "ProvisioningFailed",
+            format!("no volume suits it, and Lookout has no provisioner {name}"),
+        ));
+        return Ok(());
+    }
+    let claim =
+        cx.update(&claim, |it| it.annotations_mut().extend(REQUESTS.map(|key| (key.into(), name.clone())))).await?;
+    let Some(provisioner) = provisioner else {
+        cx.record(Event::normal(
+            "ExternalProvisioning",
+            format!("waiting for {name}, or someone else, to make a volume"),
+        ));
+        return Ok(());
+    };
+    let node = claim.annotations().get(SELECTED_NODE).cloned();
+    let request = VolumeRequest { name: format!("pvc-{}", cx.object().uid()), claim, class, node };
+    let asked = request.clone();
+    match cx.operation(&request.name, || async move { provisioner.provision(&asked).await }) {
+        Ok(None) => {}
+        Ok(Some(source)) => {
+            cx.create(request.volume(PersistentVolumeSpec::clone(&source))).await?;
+            cx.record(Event::normal("ProvisioningSucceeded", format!("made the volume {}", request.name)));
+        }
+        Err(error) => {
+            cx.record(Event::warning("ProvisioningFailed", error.to_string()));
+            return Err(anyhow::Error::from_boxed(error));
+        }
+    }
+    Ok(())
+}
+
+impl VolumeRequest {
+    fn volume(&self, made: PersistentVolumeSpec) -> PersistentVolume {
+        let wanted = self.claim.spec.clone().unwrap_or_default();
+        let annotations =
+            [(PROVISIONED_BY.into(), self.class.provisioner.clone()), (BOUND_BY_CONTROLLER.into(), "yes".into())];
+        let metadata = ObjectMeta {
+            name: Some(self.name.clone()),
+            annotations: Some(annotations.into()),
+            finalizers: Some(vec![FINALIZER.into()]),
+            ..ObjectMeta::default()
+        };
+        let spec = PersistentVolumeSpec {
+            claim_ref: Some(self.claim.object_ref(&())),
+            storage_class_name: Some(self.class.name_any()),
+            persistent_volume_reclaim_policy: self.class.reclaim_policy.clone(),
+            volume_mode: wanted.volume_mode,
+            capacity: made.capacity.or(wanted.resources.and_then(|it| it.requests)),
+            access_modes: made.access_modes.or(wanted.access_modes),
+            mount_options: made.mount_options.or(self.class.mount_options.clone()),
+            ..made
+        };
+        PersistentVolume { metadata, spec: Some(spec), status: None }
+    }
+}
