@@ -11,7 +11,7 @@ use crate::input::Input;
 
 const LIMIT_MIB: u64 = 1;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub(crate) struct ConfigFile {
     /// The controllers' settings in YAML, which `lookout controllers NAME` lists; `-` is standard input
     #[arg(long, value_name = "FILE")]

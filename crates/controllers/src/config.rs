@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::volumes::Provisioners;
 use crate::setting::{FIRST_RETRY, FromConfig, Key, LONGEST_RETRY, SYNC_TIMEOUT, TIMEOUT, WORKERS};
-use crate::{CONTROLLERS, Provisioner, Registration};
+use crate::{CONTROLLERS, LoadBalancerProvider, Provisioner, Registration, RouteProvider, Selection};
 
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -42,6 +42,8 @@ pub struct Config {
 pub(crate) struct Parts {
     pub(crate) root_ca: Option<String>,
     pub(crate) provisioners: Provisioners,
+    pub(crate) load_balancers: Option<Arc<dyn LoadBalancerProvider>>,
+    pub(crate) routes: Option<Arc<dyn RouteProvider>>,
     folder: PathBuf,
 }
 
@@ -89,16 +91,38 @@ impl Config {
         self
     }
 
+    /// Has `service-lb` use this in place of its TCP proxy. It then needs no `addressPool`.
+    #[must_use]
+    pub fn load_balancers(mut self, provider: impl LoadBalancerProvider) -> Self {
+        self.parts.load_balancers = Some(Arc::new(provider));
+        self
+    }
+
+    /// Has `route` use this in place of the machine's routing table.
+    #[must_use]
+    pub fn routes(mut self, provider: impl RouteProvider) -> Self {
+        self.parts.routes = Some(Arc::new(provider));
+        self
+    }
+
+    /// Drops the settings of every other controller.
+    #[must_use]
+    pub fn only(mut self, controllers: &Selection) -> Self {
+        self.values.retain(|name, _| controllers.includes(name));
+        self
+    }
+
+    /// The value that a setting has been given, as it was written.
+    pub fn get(&self, controller: &str, setting: &str) -> Option<&Value> {
+        self.values.get(controller)?.get(setting)
+    }
+
     /// The files that the settings name for reading: the controller, the setting and the path.
     pub fn input_files(&self) -> Vec<(&'static str, &'static str, PathBuf)> {
         let settings =
             CONTROLLERS.iter().flat_map(|controller| controller.settings().map(|setting| (controller.name, setting)));
         let given = settings.filter(|(_, setting)| setting.is_input_file).filter_map(|(controller, setting)| {
-            Some((
-                controller,
-                setting.name,
-                self.parts.folder.join(self.values.get(controller)?.get(setting.name)?.as_str()?),
-            ))
+            Some((controller, setting.name, self.parts.folder.join(self.get(controller, setting.name)?.as_str()?)))
         });
         given.collect()
     }
@@ -193,7 +217,8 @@ impl<'a> Settings<'a> {
         controller: Controller<T, S, E, K>,
     ) -> anyhow::Result<Controller<T, S, E, K>> {
         let backoff = Backoff::new(self.get(&FIRST_RETRY)?, self.get(&LONGEST_RETRY)?);
-        let controller = controller.workers(self.get(&WORKERS)?).timeout(self.get(&TIMEOUT)?).limiter(backoff);
+        let controller = self.get(&WORKERS).into_iter().fold(controller, Controller::workers);
+        let controller = controller.timeout(self.get(&TIMEOUT)?).limiter(backoff);
         // Left alone, the runtime gives up sooner on a refusal.
         Ok(self.given(&SYNC_TIMEOUT).into_iter().fold(controller, Controller::sync_timeout))
     }

@@ -1,12 +1,12 @@
-//! Finds the resource behind a reference such as `{apiVersion, kind}`.
+//! Finds the resource behind a reference such as `{apiVersion, kind}`, and the informer behind a type.
 
 use std::time::Duration;
 
 use anyhow::Context as _;
 use kube::core::ApiResource;
 use kube_lookout::client::Discovery;
-use kube_lookout::context::Target;
-use kube_lookout::{Manager, ResourceType};
+use kube_lookout::context::{Kind, Target};
+use kube_lookout::{Informer, Manager, ResourceType};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -18,6 +18,10 @@ const TRUSTED_FOR: Duration = Duration::from_secs(300);
 pub(crate) struct Kinds {
     client: kube::Client,
     last: Mutex<Option<(Instant, Discovery)>>,
+}
+
+pub(crate) fn cached<K: Kind>(manager: &Manager) -> anyhow::Result<Informer<K>> {
+    manager.informer().with_context(|| format!("the manager does not cache {}", ResourceType::of::<K>()))
 }
 
 impl Kinds {

@@ -15,6 +15,7 @@ mod cluster;
 mod config;
 mod kinds;
 mod lenient;
+mod network;
 mod number;
 mod outcome;
 mod quantity;
@@ -26,6 +27,9 @@ mod workloads;
 
 pub use cluster::volumes::{Provisioner, VolumeRequest};
 pub use config::{Config, ConfigError};
+pub use ipnet::IpNet;
+pub use network::route::{Hop, Route, RouteProvider, RouteRequest};
+pub use network::service_lb::{BackendNode, LoadBalancerProvider, LoadBalancerRequest, Targets};
 pub use outcome::ProviderError;
 pub use registry::{CONTROLLERS, Permission, Registration};
 pub use selection::{Selection, SelectionError, StartError};

@@ -5,6 +5,7 @@ use kube_lookout::Manager;
 
 use crate::cluster::{csr, garbage_collector, namespace, pull_secrets, resource_quota, service_account, volumes};
 use crate::config::Settings;
+use crate::network::{dns, endpoints, ingress_ip, route, service_lb, vip};
 use crate::workloads::{deployment, disruption, hpa, job, pod_gc, replicaset, scheduler, statefulset};
 use crate::{SelectionError, Setting};
 
@@ -26,6 +27,13 @@ pub const CONTROLLERS: &[Registration] = &[
     volumes::protection::REGISTRATION,
     csr::REGISTRATION,
     pull_secrets::REGISTRATION,
+    endpoints::subsets::REGISTRATION,
+    endpoints::slices::REGISTRATION,
+    dns::REGISTRATION,
+    service_lb::REGISTRATION,
+    ingress_ip::REGISTRATION,
+    route::REGISTRATION,
+    vip::REGISTRATION,
 ];
 
 /// A controller that can be selected by name.

@@ -59,6 +59,10 @@ impl Selection {
 
     /// Adds them to a manager, which must cache the kinds that they watch.
     pub fn add_to(&self, manager: &Manager, config: &Config) -> Result<(), StartError> {
+        if self.includes("service-lb") && self.includes("ingress-ip") {
+            let source = "service-lb gives addresses to the same Services, and the two would fight".into();
+            return Err(StartError { controller: "ingress-ip", source });
+        }
         self.controllers().try_for_each(|controller| {
             let added = (controller.add_to)(manager, config.of(controller));
             added.map_err(|cause| StartError { controller: controller.name, source: cause.into() })

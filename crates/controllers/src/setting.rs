@@ -1,11 +1,14 @@
 //! Settings, as controllers declare them, and the values that they can have.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use kube_lookout::ObjectKey;
+use kube_lookout::selector::LabelSelector;
 use serde_json::Value;
 
 const LARGEST_COUNT: usize = 10_000;
@@ -22,6 +25,10 @@ pub(crate) const LONGEST_RETRY: Key<Duration> =
 /// Those of every controller that has a queue, which [`Settings::tune`](crate::config::Settings::tune) applies.
 pub(crate) const OF_A_QUEUE: &[Setting] =
     &[WORKERS.setting, TIMEOUT.setting, SYNC_TIMEOUT.setting, FIRST_RETRY.setting, LONGEST_RETRY.setting];
+
+/// The same, where one pass plans for everything.
+pub(crate) const OF_A_SINGLE_KEY: &[Setting] =
+    &[TIMEOUT.setting, SYNC_TIMEOUT.setting, FIRST_RETRY.setting, LONGEST_RETRY.with_default("10s").setting];
 
 /// Something that a controller's part of the config may have.
 #[derive(Debug, Clone, Copy)]
@@ -101,6 +108,33 @@ impl FromConfig for String {
 
     fn read(value: &Value) -> Option<Self> {
         value.as_str().filter(|text| !text.is_empty()).map(String::from)
+    }
+}
+
+impl FromConfig for bool {
+    const EXPECTED: &'static str = "true or false";
+
+    fn read(value: &Value) -> Option<Self> {
+        value.as_bool().or_else(|| value.as_str()?.parse().ok())
+    }
+}
+
+impl FromConfig for ObjectKey {
+    const EXPECTED: &'static str = "a namespace and a name, such as kube-system/settings";
+
+    fn read(value: &Value) -> Option<Self> {
+        let is_name =
+            |text: &str| !text.is_empty() && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'));
+        let (namespace, name) = value.as_str()?.split_once('/')?;
+        (is_name(namespace) && is_name(name)).then(|| Self::new(namespace, name))
+    }
+}
+
+impl FromConfig for BTreeMap<String, String> {
+    const EXPECTED: &'static str = "a map of labels to their values, which are texts";
+
+    fn read(value: &Value) -> Option<Self> {
+        serde_json::from_value(value.clone()).ok().filter(|labels: &Self| LabelSelector::try_from(labels).is_ok())
     }
 }
 

@@ -1,17 +1,18 @@
 //! `lookout manifests`
 
+mod network;
 mod rights;
 mod workload;
 
 use std::num::NonZeroUsize;
 
-use kube_lookout_controllers::{Registration, Selection};
+use kube_lookout_controllers::{Config, Registration, Selection};
 use serde_json::{Value, json};
 
 use crate::config::ConfigFile;
 use crate::{output, usage};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub(crate) struct Manifests {
     /// The controllers to run, separated by commas: `*` is the defaults, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
@@ -51,13 +52,29 @@ impl Manifests {
                 (!is_built_in)
                     .then(|| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}})),
             );
-            objects.extend(rights::objects(&self));
-            objects.extend(workload::objects(&self, &config)?);
+            objects.extend(self.installations(&config)?);
         } else if objects.is_empty() {
             tracing::info!("these controllers have no custom resources");
         }
         let documents = objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)));
         output::print(documents.collect::<anyhow::Result<String>>()?).await
+    }
+
+    /// `vip` runs on every node, so it has an account of its own, without the others' rights.
+    fn installations(&self, config: &Config) -> anyhow::Result<Vec<Value>> {
+        let mut objects = Vec::new();
+        let central =
+            Self { controllers: self.controllers.clone().without(Registration::named("vip")?), ..self.clone() };
+        if central.controllers.controllers().next().is_some() {
+            objects.extend(rights::of_controllers(&central).into_iter().chain(rights::of_election(&central)));
+            objects.extend(workload::deployment(&central, config)?);
+            objects.extend(network::dns_service(&central, config));
+        }
+        if self.controllers.includes("vip") {
+            let local = Self { controllers: "vip".parse()?, name: format!("{}-vip", self.name), ..self.clone() };
+            objects.extend(rights::of_controllers(&local).into_iter().chain(network::vip(&local, config)?));
+        }
+        Ok(objects)
     }
 
     fn labels(&self) -> Value {

@@ -9,10 +9,19 @@ use crate::run::upstream;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-pub(super) fn objects(manifests: &Manifests) -> Vec<Value> {
+/// These lie outside the namespace, so their names must tell installations in two namespaces apart.
+fn unique_name(Manifests { name, namespace, .. }: &Manifests) -> String {
+    format!("{name}:{namespace}")
+}
+
+pub(super) fn of_controllers(manifests: &Manifests) -> [Value; 3] {
+    let metadata = manifests.metadata(Some(&manifests.namespace), &manifests.name);
+    let [role, binding] = grant(manifests, None, &unique_name(manifests), &controller_rules(manifests));
+    [json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}), role, binding]
+}
+
+pub(super) fn of_election(manifests: &Manifests) -> Vec<Value> {
     let Manifests { name, namespace, .. } = manifests;
-    let account =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": manifests.metadata(Some(namespace), name)});
     let leases = |verbs: &[&str], only: Option<&str>| {
         let mut rule = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": verbs});
         only.inspect(|name| rule["resourceNames"] = json!([name]));
@@ -24,14 +33,9 @@ pub(super) fn objects(manifests: &Manifests) -> Vec<Value> {
         // RBAC cannot tie a create to a name.
         None => vec![leases(&["get", "update"], Some(name)), leases(&["create"], None)],
     };
-    // These lie outside the namespace, so their names must tell installations in two namespaces apart.
-    let unique = format!("{name}:{namespace}");
-    let grants = [
-        grant(manifests, None, &unique, &controller_rules(manifests)),
-        grant(manifests, Some(namespace), name, &election),
-        grant(manifests, Some(upstream::NAMESPACE), &unique, &[leases(&["get"], Some(upstream::LEASE))]),
-    ];
-    std::iter::once(account).chain(grants.into_iter().flatten()).collect()
+    let rival = [leases(&["get"], Some(upstream::LEASE))];
+    let own = grant(manifests, Some(namespace), name, &election);
+    own.into_iter().chain(grant(manifests, Some(upstream::NAMESPACE), &unique_name(manifests), &rival)).collect()
 }
 
 fn controller_rules(manifests: &Manifests) -> Vec<Value> {

@@ -5,47 +5,79 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use kube_lookout_controllers::Config;
 use serde_json::{Value, json};
 
-use super::Manifests;
+use super::{Manifests, network};
 
 const ADMIN_PORT: u16 = 8080;
 const CONFIG_FOLDER: &str = "/etc/lookout";
 const CONFIG_FILE: &str = "config.yaml";
 
-pub(super) fn objects(manifests: &Manifests, config: &Config) -> anyhow::Result<Vec<Value>> {
-    let (metadata, labels) = (manifests.metadata(Some(&manifests.namespace), &manifests.name), manifests.labels());
-    let (config, sources) = with_files_in_a_secret(manifests, config.clone())?;
-    let settings = (config != Config::default()).then(|| serde_saphyr::to_string(&config)).transpose()?;
-    let spread = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": labels}});
-    let mut pod = json!({
-        "metadata": {"labels": labels},
-        "spec": {
-            "serviceAccountName": manifests.name,
-            "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
-            "affinity": {"podAntiAffinity": {
-                "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": spread}],
-            }},
-            "containers": [container(manifests, settings.is_some())],
-        },
-    });
-    let mut objects = Vec::new();
-    if let Some(settings) = settings {
-        // The file is read once, so a change must replace the pods.
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&settings);
-        pod["metadata"]["annotations"] = json!({"lookout/config-digest": format!("h{digest:016x}")});
-        pod["spec"]["volumes"] = json!([{"name": "config", "projected": {"sources": sources}}]);
-        objects.push(
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {CONFIG_FILE: settings}}),
-        );
-    }
+pub(super) fn deployment(manifests: &Manifests, config: &Config) -> anyhow::Result<Vec<Value>> {
+    let mut flags = vec![
+        format!("--leader-elect-resource-name={}", manifests.name),
+        format!("--leader-elect-resource-namespace={}", manifests.namespace),
+    ];
+    flags.extend(manifests.shards.map(|shards| format!("--shards={shards}")));
+    let (mut pod, settings) = pod(manifests, &network::with_dns_address(manifests, config)?, ADMIN_PORT, flags)?;
+    let selector = json!({"matchLabels": manifests.labels()});
+    let spread =
+        json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}});
+    pod["spec"]["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [spread]}});
+    network::give_access(manifests, &mut pod["spec"]);
+
     let spec = json!({
         "replicas": manifests.replicas,
         // A replica with other controllers or shards is refused for as long as an old one runs.
         "strategy": {"type": "Recreate"},
-        "selector": {"matchLabels": labels},
+        "selector": selector,
         "template": pod,
     });
-    objects.push(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}));
-    Ok(objects)
+    let metadata = manifests.metadata(Some(&manifests.namespace), &manifests.name);
+    Ok(settings
+        .into_iter()
+        .chain([json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec})])
+        .collect())
+}
+
+/// Gives the template of a pod that runs the controllers, and the ConfigMap of their settings if they have any.
+pub(super) fn pod(
+    manifests: &Manifests,
+    config: &Config,
+    admin_port: u16,
+    flags: Vec<String>,
+) -> anyhow::Result<(Value, Option<Value>)> {
+    warn_of_missing(manifests, config);
+    let (config, sources) = with_files_in_a_secret(manifests, config.clone().only(&manifests.controllers))?;
+    let mut pod = json!({
+        "metadata": {"labels": manifests.labels()},
+        "spec": {
+            "serviceAccountName": manifests.name,
+            "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [container(manifests, admin_port, flags, config != Config::default())],
+        },
+    });
+    if config == Config::default() {
+        return Ok((pod, None));
+    }
+    let settings = serde_saphyr::to_string(&config)?;
+    // The file is read once, so a change must replace the pods.
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&settings);
+    pod["metadata"]["annotations"] = json!({"lookout/config-digest": format!("h{digest:016x}")});
+    pod["spec"]["volumes"] = json!([{"name": "config", "projected": {"sources": sources}}]);
+    let metadata = manifests.metadata(Some(&manifests.namespace), &manifests.name);
+    Ok((
+        pod,
+        Some(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {CONFIG_FILE: settings}})),
+    ))
+}
+
+fn warn_of_missing(manifests: &Manifests, config: &Config) {
+    for controller in manifests.controllers.controllers() {
+        for setting in
+            controller.settings().filter(|it| it.is_required && config.get(controller.name, it.name).is_none())
+        {
+            tracing::warn!("the pods will not start until --config has {}.{}", controller.name, setting.name);
+        }
+    }
 }
 
 /// Gives the sources of the config's folder too. No key is printed, so the user makes that Secret.
@@ -65,15 +97,9 @@ fn with_files_in_a_secret(manifests: &Manifests, mut config: Config) -> anyhow::
     Ok((config, sources))
 }
 
-fn container(manifests: &Manifests, has_config: bool) -> Value {
-    let mut arguments = vec![
-        "run".into(),
-        format!("--controllers={}", manifests.controllers.as_list()),
-        format!("--leader-elect-resource-name={}", manifests.name),
-        format!("--leader-elect-resource-namespace={}", manifests.namespace),
-        format!("--admin-address=:{ADMIN_PORT}"),
-    ];
-    arguments.extend(manifests.shards.map(|shards| format!("--shards={shards}")));
+fn container(manifests: &Manifests, admin_port: u16, flags: Vec<String>, has_config: bool) -> Value {
+    let mut arguments = vec!["run".into(), format!("--controllers={}", manifests.controllers.as_list())];
+    arguments.extend(flags.into_iter().chain([format!("--admin-address=:{admin_port}")]));
     arguments.extend(has_config.then(|| format!("--config={CONFIG_FOLDER}/{CONFIG_FILE}")));
     let probe = |path: &str, failures: u32| json!({"httpGet": {"path": path, "port": "admin"}, "timeoutSeconds": 5, "failureThreshold": failures});
     let mut container = json!({
@@ -81,7 +107,7 @@ fn container(manifests: &Manifests, has_config: bool) -> Value {
         "image": manifests.image,
         "command": ["lookout"],
         "args": arguments,
-        "ports": [{"name": "admin", "containerPort": ADMIN_PORT}],
+        "ports": [{"name": "admin", "containerPort": admin_port}],
         "readinessProbe": probe("/readyz", 3),
         // Nothing answers while it first watches the Lease of kube-controller-manager.
         "startupProbe": probe("/healthz", 60),

@@ -39,6 +39,14 @@ pub(crate) struct Run {
     /// How many requests may go at once before that limit applies [default: one and a half seconds' worth]
     #[arg(long, value_name = "N", requires = "kube_api_qps")]
     kube_api_burst: Option<NonZeroU32>,
+    /// Where `dns` listens, on IP:PORT or :PORT. Repeatable [default: 127.0.0.1:53]
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    dns_address: Vec<String>,
+
+    /// The network that `ingress-ip` takes addresses from. Repeatable
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    ingress_ip_cidr: Vec<String>,
+
     #[command(flatten)]
     replicas: Replicas,
     #[command(flatten)]
@@ -58,7 +66,7 @@ impl Run {
 
     /// Whatever can be found wrong without the server is found first.
     async fn prepare(&self) -> anyhow::Result<Manager> {
-        let (builder, config) = (self.builder(), self.config.read().await?);
+        let (builder, config) = (self.builder(), self.with_flags(self.config.read().await?));
         let connection = self.kube_api_qps.into_iter().fold(self.cluster.connection(), |connection, rate| {
             let usual = NonZeroU32::new((rate * 1.5).ceil() as u32).unwrap_or(NonZeroU32::MIN);
             connection.rate_limit(rate, self.kube_api_burst.unwrap_or(usual))
@@ -69,10 +77,27 @@ impl Run {
         self.controllers.add_to(&manager, &config)?;
 
         discover(&client).await?;
-        if self.dry_run || !self.replicas.act_under_upstream_lease() {
+        let has_rival = self.controllers.controllers().any(|controller| !controller.upstream.is_empty());
+        if has_rival && (self.dry_run || !self.replicas.act_under_upstream_lease()) {
             self.check_upstream(client).await?;
         }
         Ok(manager)
+    }
+
+    fn with_flags(&self, config: Config) -> Config {
+        let flags = [
+            ("--dns-address", "dns", "address", &self.dns_address),
+            ("--ingress-ip-cidr", "ingress-ip", "cidr", &self.ingress_ip_cidr),
+        ];
+        flags.into_iter().filter(|(.., values)| !values.is_empty()).fold(
+            config,
+            |config, (flag, controller, setting, values)| {
+                let config = config.set(controller, setting, values.clone());
+                config.unwrap_or_else(|error| {
+                    usage::refuse(format_args!("invalid value {:?} for {flag}: {error}", values.join(",")))
+                })
+            },
+        )
     }
 
     fn builder(&self) -> Builder {

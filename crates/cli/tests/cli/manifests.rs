@@ -20,7 +20,7 @@ async fn the_deployments_own_command_does_all_its_work_with_the_printed_rights()
     for (namespace, flags) in [("plain", ""), ("sharded", "--shards=2")] {
         std::fs::write(&config, "replicaset: {workers: 3}").unwrap();
         let line = format!(
-            "manifests --controllers=*,scheduler,-garbage-collector -n operators --name={namespace} --image=example/lookout:1 {flags}"
+            "manifests --controllers=*,scheduler,-garbage-collector,-namespace,-resourcequota -n operators --name={namespace} --image=example/lookout:1 {flags}"
         );
         let printed = success(lookout("", &line).arg("--config").arg(&config));
         kubectl.run_with_input(["apply", "--server-side", "--warnings-as-errors", "-f=-"], printed).unwrap();

@@ -28,7 +28,7 @@ pub(crate) struct Stretch {
     /// These leave out pods that are being deleted.
     pub(crate) most: usize,
     pub(crate) fewest_ready: usize,
-    /// `+name` when it is created, `name` when it becomes ready, and `-name` when it has gone.
+    /// `+name` when it is created, `name` when it becomes ready, and `-name` when it has been deleted and has stopped.
     pub(crate) story: Vec<String>,
 }
 
@@ -52,6 +52,10 @@ impl History {
                 .flatten()
                 .any(|it| it["type"] == "Ready" && it["status"] == "True")
         };
+        let has_stopped = |pod: &Value| {
+            !pod["metadata"]["deletionTimestamp"].is_null()
+                && ["Succeeded", "Failed"].iter().any(|phase| pod["status"]["phase"] == *phase)
+        };
         loop {
             let (sort, pod) = self.next_event();
             let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
@@ -63,8 +67,9 @@ impl History {
                 (_, "zz-mark") => {}
                 ("DELETED", _) => {
                     stretch.deleted += 1;
-                    stretch.story.push(format!("-{name}"));
-                    self.pods.remove(&name);
+                    stretch
+                        .story
+                        .extend(self.pods.remove(&name).filter(|last| !has_stopped(last)).map(|_| format!("-{name}")));
                 }
                 _ => {
                     stretch.created += usize::from(sort == "ADDED");
@@ -72,6 +77,10 @@ impl History {
                     stretch
                         .story
                         .extend((is_ready(&pod) && !self.pods.get(&name).is_some_and(is_ready)).then(|| name.clone()));
+                    stretch.story.extend(
+                        (has_stopped(&pod) && !self.pods.get(&name).is_some_and(has_stopped))
+                            .then(|| format!("-{name}")),
+                    );
                     self.pods.insert(name, pod);
                 }
             }

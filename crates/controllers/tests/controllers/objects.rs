@@ -109,3 +109,9 @@ pub(crate) fn class(name: &str, provisioner: &str, more: Value) -> Value {
 pub(crate) fn quota(name: &str, spec: Value) -> Value {
     object("v1", "ResourceQuota", name, merged(json!({"spec": {}}), Value::from_iter([("spec", spec)])))
 }
+
+/// For the pods whose label `app` has its name.
+pub(crate) fn service(name: &str, spec: Value) -> Value {
+    let usual = json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": 8080}]});
+    object("v1", "Service", name, json!({"spec": merged(usual, spec)}))
+}

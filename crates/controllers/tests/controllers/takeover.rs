@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, connect};
 use crate::history::History;
-use crate::objects::{annotated, autoscaler, budget, claim, job, list, quota, stateful_set, volume, workload};
+use crate::objects::{annotated, autoscaler, budget, claim, job, list, quota, service, stateful_set, volume, workload};
 use crate::scenario::{Side, until};
 
 /// One of each workload, with a past.
@@ -35,7 +35,11 @@ fn populate(side: &Kubectl, era: &str) {
     side.shows(&format!("pdb/{web} job/{work}"), "{..disruptionsAllowed} {..ready}", "1 2");
     side.shows(&format!("pvc {db}"), "{.status.phase}", "Bound");
     side.put(&quota(era, json!({"hard": {"pods": 99, "requests.storage": "99Gi", "count/jobs.batch": 9}})));
-    side.shows(&format!("quota {era}"), "{.status.hard.pods}", "99");
+    let used = if era == "theirs" { "6 3Gi 1" } else { "12 6Gi 2" };
+    side.shows(&format!("quota {era}"), "{.status.used.*}", used);
+    side.put(&service(&web, json!({})));
+    side.shows(&format!("endpoints {web}"), "{..addresses[*].targetRef.kind}", "Pod Pod");
+    side.shows(&format!("endpointslices -l kubernetes.io/service-name={web}"), "{..ready}", "true true");
 }
 
 /// Gives a StatefulSet's revisions the data that Kubernetes 1.33 wrote.
@@ -91,6 +95,8 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
         ("resourcequota", 1),
         ("volume-binder", 3),
         ("root-ca", 5),
+        ("endpoints", 2),
+        ("endpointslice", 2),
     ] {
         let series = format!("controller_runtime_reconcile_time_seconds_count{{controller=\"{controller}\"}} ");
         until(&true, || {

@@ -103,9 +103,13 @@ fn faults_of_caches(subject: &Subject, fault: impl Fn(&Cache) -> Option<String>)
 }
 
 fn why_unready(cache: &Cache) -> Option<String> {
-    Some(match cache.informer.state() {
+    let state = cache.informer.state();
+    why_not_live(&state).filter(|_| !(cache.is_optional && matches!(state, Health::Absent(_))))
+}
+
+pub(crate) fn why_not_live(state: &Health) -> Option<String> {
+    Some(match state {
         Health::Live => return None,
-        Health::Absent(_) if cache.is_optional => return None,
         Health::Syncing { failure: None } => "has not synced".into(),
         Health::Syncing { failure: Some(failure) } => format!("has not synced: {failure}"),
         Health::Stale { since, failure } => format!("has been stale for {}s: {failure}", since.elapsed().as_secs()),

@@ -30,6 +30,7 @@ use prometheus_client::registry::{Metric, Registry};
 pub use {axum, prometheus_client};
 
 use self::health::Checks;
+pub(crate) use self::health::why_not_live;
 pub(crate) use self::subject::{Phase, Subject};
 use crate::controller::ReconcileError;
 

@@ -44,8 +44,10 @@ impl<T> Manifest<T> {
         let refuse = |why: &dyn std::fmt::Display| Error::refused(format_args!("{verb} {}", self.resource), why);
         let mut body = self.body.map_err(|error| refuse(&error))?;
         remove_nulls(&mut body);
+        // A review needs none.
+        let metadata = body.as_object_mut().map(|members| members.entry("metadata").or_insert_with(|| json!({})));
         let metadata =
-            body.get_mut("metadata").and_then(Value::as_object_mut).ok_or_else(|| refuse(&"it has no metadata"))?;
+            metadata.and_then(Value::as_object_mut).ok_or_else(|| refuse(&"it, or its metadata, is no object"))?;
         metadata.retain(|member, _| !["managedFields", "creationTimestamp"].contains(&&**member));
 
         let api = self.resource.api();

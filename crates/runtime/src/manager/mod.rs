@@ -5,6 +5,7 @@ mod run;
 mod signals;
 
 use std::fmt::Debug;
+use std::future::ready;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::builder::{BuildError, Builder};
 use self::run::Work;
 pub use self::signals::stop_signal;
-use crate::admin::Admin;
+use crate::admin::{Admin, why_not_live};
 pub use crate::cluster::Caching;
 use crate::cluster::{Cluster, Error, Extent, Kind, Wake, Waking};
 use crate::context::{Host, Memory, Pass, Warrant};
@@ -23,6 +24,7 @@ pub use crate::controller::error::RunError;
 use crate::controller::{Placement, ReconcileError, sync};
 use crate::election::Standing;
 use crate::events::Recorder;
+use crate::informer::Latest;
 pub use crate::listener::ListenError;
 use crate::listener::Listener;
 use crate::tenure::{Tenure, Tenures};
@@ -128,6 +130,22 @@ impl Manager {
         self.work.lock().runnables.push(Box::new(move |stop| Box::pin(run(stop))));
     }
 
+    /// Like [`add_task`](Self::add_task) on every replica, but it begins before the caches have synced. It is for a server
+    /// that must say so until they have.
+    pub fn add_server<F, E: ReconcileError>(
+        &self,
+        name: &str,
+        serve: impl FnOnce(BoxFuture<'static, ()>) -> F + Send + 'static,
+    ) where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+    {
+        let name = name.to_owned();
+        let run = async move |stop: CancellationToken| {
+            serve(Box::pin(stop.cancelled_owned())).await.map_err(|cause| RunError::ended(&name, cause.into()))
+        };
+        self.work.lock().runnables.push(Box::new(move |stop| Box::pin(run(stop))));
+    }
+
     /// Serves webhooks on every replica, from before the caches start until after the controllers have stopped.
     pub fn add_webhooks(&self, server: WebhookServer) {
         self.work.lock().webhooks.push(server);
@@ -146,6 +164,22 @@ impl Manager {
         let cache = self.cluster.cache(&ResourceType::of::<T>(), T::metadata_api(), Extent::Whole)?;
         self.work.lock().handed_out.lock().push(cache.clone());
         Some(cache.informer.cast())
+    }
+
+    /// [Follows one object](crate::Informers::latest), whatever the manager's scope. The watch starts with the manager on
+    /// every replica, and `/readyz` fails unless it is live.
+    pub fn latest<T: Kind>(&self, namespace: &str, name: &str) -> Latest<T> {
+        let latest = self.cluster.informers.latest::<T>(namespace, name);
+        let informer = latest.informer().cast::<()>();
+        self.work.lock().followed.push(informer.clone());
+        let check = format!("{}/{}", informer.resource(), ObjectKey::new(namespace, name));
+        self.admin.add_readiness_check(&check, move || ready(why_not_live(&informer.state()).map_or(Ok(()), Err)));
+        latest
+    }
+
+    /// Whether it was built for a [dry run](Builder::dry_run). Work with effects outside the cluster should ask.
+    pub fn is_dry_run(&self) -> bool {
+        self.cluster.terms.is_dry_run
     }
 
     /// Gives a way to watch resources that are found at run time, within the manager's namespaces.

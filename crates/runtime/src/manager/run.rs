@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Manager, RunError, stop_signal};
+use crate::Informer;
 use crate::admin::Phase;
 use crate::cluster::{Cache, Cluster};
 use crate::controller::Runnable;
@@ -30,6 +31,7 @@ pub(super) struct Work {
     pub(super) webhooks: Vec<WebhookServer>,
     /// The caches whose informers the user has asked for.
     pub(super) handed_out: Arc<Mutex<Vec<Arc<Cache>>>>,
+    pub(super) followed: Vec<Informer<()>>,
     pub(super) needs_lead: bool,
     pub(super) needs_shards: bool,
     pub(super) is_inspected: bool,
@@ -55,7 +57,8 @@ impl Manager {
     /// take longer, or the future is dropped, they are cancelled and the Leases are left to expire.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
         let Self { cluster, recorder, standing, admin, listener, work } = self;
-        let Work { runnables, webhooks, handed_out, needs_lead, needs_shards, is_inspected } = work.into_inner();
+        let Work { runnables, webhooks, handed_out, followed, needs_lead, needs_shards, is_inspected } =
+            work.into_inner();
         let subject = admin.subject();
         subject.check_names()?;
         if is_inspected || listener.is_some() {
@@ -79,6 +82,7 @@ impl Manager {
                 stopping.run_until_cancelled(candidacy.first_round.cancelled()).await?;
             }
             handed_out.lock().iter().for_each(|cache| cache.start(&subject.name));
+            followed.iter().for_each(Informer::start);
             let running = start(runnables, &stopping);
             subject.advance_to(Phase::Running);
             let overdue = async {

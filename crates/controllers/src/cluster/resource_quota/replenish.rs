@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::Context as _;
 use foldhash::HashMap;
 use futures::channel::mpsc;
 use futures::stream::{self, BoxStream};
@@ -15,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::scopes;
 use super::usage::{self, Meter};
+use crate::kinds::cached;
 
 const SYNC_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -64,10 +64,6 @@ impl Watches {
         informer.wait_for_sync(SYNC_PATIENCE).await?;
         Ok(informer)
     }
-}
-
-fn cached<K: Kind>(manager: &Manager) -> anyhow::Result<Informer<K>> {
-    manager.informer().with_context(|| format!("the manager does not cache {}", ResourceType::of::<K>()))
 }
 
 fn differs_in<K: Kind, V: PartialEq>(part: impl Fn(&K) -> V) -> impl Fn(&Object<K>, &Object<K>) -> bool {
