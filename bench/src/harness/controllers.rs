@@ -2,23 +2,21 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use kube_lookout::{Informer, Informers, Query, Scope};
-use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::{ControlPlane, Kubectl, SimulatedNodes};
 use serde_json::{Value, json};
 
 use super::Bench;
 use super::cluster::{Cluster, Etcd, Workload};
-use super::process::{Contender, Family, LOOKOUT, memory};
+use super::process::{Contender, Family, LOOKOUT};
+use super::running::{Running, wait_until};
 use crate::workload;
 
 pub(super) const UPSTREAM: Contender = Contender { family: Family::ControllerManager, ..LOOKOUT };
@@ -27,26 +25,20 @@ pub(super) const ROLL: &str = "Roll Deployments";
 
 const DEPLOYMENTS: usize = 100;
 const REPLICAS: usize = 20;
-const PATIENCE: Duration = Duration::from_secs(900);
-/// A process is at rest once it uses under a twentieth of a core for this long.
-const REST: Duration = Duration::from_secs(3);
-const TICKS_PER_SECOND: f64 = 100.;
 const ACCOUNT: &str = "system:serviceaccount:default:contender";
-
-struct Running(Child);
 
 pub(super) fn hold(bench: &Bench<'_>) -> anyhow::Result<()> {
     let cluster = Cluster::start(bench, Workload::OwnedPods, Etcd::Old)?;
-    let start = |contender: &Contender| Running::start(contender, bench, &cluster.plane, &cluster.plane.kubeconfig());
+    let begin = |contender: &Contender| start(contender, bench, &cluster.plane, &cluster.plane.kubeconfig());
     // The first to run fills in every status.
-    drop(start(&LOOKOUT)?);
+    drop(begin(&LOOKOUT)?);
     bench.in_turn(HOLD, &[LOOKOUT, UPSTREAM], bench.options.rounds, |contender| {
-        let running = start(contender)?;
+        let running = begin(contender)?;
         let sizes =
             cluster.plane.kubectl().run(["get", "deployments", "-A", "-o=jsonpath={.items[*].status.replicas}"])?;
         let pods = sizes.split_whitespace().map(str::parse::<usize>).sum::<Result<usize, _>>()?;
         ensure!(pods == cluster.count, "the Deployments count {pods} pods, not {}", cluster.count);
-        Ok(vec![("peak", memory(&running.0, "VmHWM:")?), ("cpu", running.cpu()?)])
+        Ok(vec![("peak", running.peak()?), ("cpu", running.cpu()?)])
     })
 }
 
@@ -76,7 +68,7 @@ pub(super) fn roll(bench: &Bench<'_>) -> anyhow::Result<()> {
         bench.runtime.block_on(try_join_all(templates.iter().enumerate().map(apply)))?;
         wait_until("the rollouts end", || Ok(have_ended(&deployments, &pods, generation)))
     };
-    Running::start(&LOOKOUT, bench, &plane, &kubeconfig).and_then(|_running| roll_all())?;
+    start(&LOOKOUT, bench, &plane, &kubeconfig).and_then(|_running| roll_all())?;
 
     let writes = || -> anyhow::Result<[f64; 2]> {
         let log = fs::read_to_string(folder.path().join("audit.log"))?;
@@ -84,7 +76,7 @@ pub(super) fn roll(bench: &Bench<'_>) -> anyhow::Result<()> {
             .map(|count| count as f64))
     };
     let outcome = bench.in_turn(ROLL, &[LOOKOUT, UPSTREAM], bench.options.rounds, |contender| {
-        let running = Running::start(contender, bench, &plane, &kubeconfig)?;
+        let running = start(contender, bench, &plane, &kubeconfig)?;
         let (cpu, before, began) = (running.cpu()?, writes()?, Instant::now());
         roll_all()?;
         let wall = began.elapsed().as_secs_f64();
@@ -129,67 +121,11 @@ fn have_ended(deployments: &Informer<Deployment>, pods: &Informer<Pod>, generati
         && pods.list(&Query::all()).is_ok_and(|all| all.len() == DEPLOYMENTS * REPLICAS)
 }
 
-fn wait_until(what: &str, mut is_done: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
-    let began = Instant::now();
-    while !is_done()? {
-        ensure!(began.elapsed() < PATIENCE, "waited in vain until {what}");
-        sleep(Duration::from_millis(200));
-    }
-    Ok(())
-}
-
-impl Running {
-    /// Returns once it has shown that its controllers work, and has come to rest.
-    fn start(
-        contender: &Contender,
-        bench: &Bench<'_>,
-        plane: &ControlPlane,
-        kubeconfig: &Path,
-    ) -> anyhow::Result<Self> {
-        let mut command;
-        if *contender == LOOKOUT {
-            command = Command::new(bench.programs.join("lookout"));
-            command.arg("run");
-        } else {
-            let defaults: Selection = "*".parse()?;
-            let names: Vec<_> = defaults.controllers().flat_map(|controller| controller.upstream).copied().collect();
-            command = Command::new(
-                plane.binaries().controller_manager.as_ref().context("there is no kube-controller-manager")?,
-            );
-            command.args([
-                "--secure-port=0",
-                "--kube-api-qps=100000",
-                "--kube-api-burst=100000",
-                "--controllers",
-                &names.join(","),
-            ]);
-        }
-        let log = fs::File::create(bench.programs.join(format!("{contender}.log")))?;
-        command
-            .env_clear()
-            .arg("--leader-elect=false")
-            .arg("--kubeconfig")
-            .arg(kubeconfig)
-            .stdout(Stdio::null())
-            .stderr(log);
-        let this = Self(command.spawn().with_context(|| format!("cannot start {contender}"))?);
-        prove_working(&plane.kubectl())?;
-        this.wait_for_rest().map(|()| this)
-    }
-
-    fn cpu(&self) -> anyhow::Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
-    }
-
-    fn wait_for_rest(&self) -> anyhow::Result<()> {
-        wait_until("it rests", || {
-            let before = self.cpu()?;
-            sleep(REST);
-            Ok(self.cpu()? - before < REST.as_secs_f64() / 20.)
-        })
-    }
+/// Returns once it has shown that the default controllers work, and has come to rest.
+fn start(contender: &Contender, bench: &Bench<'_>, plane: &ControlPlane, kubeconfig: &Path) -> anyhow::Result<Running> {
+    let running = Running::start(contender, bench, plane, kubeconfig, "*", &[])?;
+    prove_working(&plane.kubectl())?;
+    running.wait_for_rest().map(|()| running)
 }
 
 /// A Deployment gets its pod, and the garbage collector takes that away again.
@@ -199,11 +135,4 @@ fn prove_working(kubectl: &Kubectl) -> anyhow::Result<()> {
     wait_until("a Deployment has a pod", has_pod)?;
     kubectl.run(["delete", "deployment", "proof", "-n=kube-public"])?;
     wait_until("its pod is collected", || Ok(!has_pod()?))
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }

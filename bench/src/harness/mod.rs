@@ -4,11 +4,13 @@ mod chart;
 mod cluster;
 mod controllers;
 mod live;
+mod network;
 mod process;
 pub mod recording;
 mod replay;
 mod replayed;
 mod report;
+mod running;
 mod samples;
 mod targets;
 
@@ -74,6 +76,10 @@ enum Part {
     Hold,
     /// The same, through a rollout
     Roll,
+    /// A pod's change, among few Services and among many
+    Endpoints,
+    /// The same for DNS queries. It needs dnsperf
+    Dns,
 }
 
 /// One run of the benchmark.
@@ -139,6 +145,8 @@ impl Bench<'_> {
         }
         self.part(Hold, || controllers::hold(self))?;
         self.part(Roll, || controllers::roll(self))?;
+        self.part(Endpoints, || network::endpoints(self))?;
+        self.part(Dns, || network::dns(self))?;
         Ok(())
     }
 

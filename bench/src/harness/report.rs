@@ -77,10 +77,10 @@ fn unit(metric: &str, value: f64) -> (f64, &'static str) {
     match metric {
         "peak" | "extra" | "fresh" | "bytes" => (1.0 / f64::from(1 << 20), " MiB"),
         "growth" | "returned" => (100.0, "%"),
-        "ratio" | "overhead" | "churned" | "more time" | "more memory" => (1.0, "×"),
+        "ratio" | "kept" | "overhead" | "churned" | "more time" | "more memory" => (1.0, "×"),
         "writes" | "writes but Events" => (1.0, ""),
         "rate" => (1e-6, " M/s"),
-        "events" => (1e-3, " k/s"),
+        "events" | "queries" | "queries among 100" => (1e-3, " k/s"),
         _ if value < 1e-6 => (1e9, " ns"),
         _ if value < 1e-3 => (1e6, " µs"),
         _ if value < 1.0 => (1e3, " ms"),

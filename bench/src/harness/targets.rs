@@ -2,6 +2,7 @@
 
 use super::cluster::{Etcd, Workload, scenario};
 use super::controllers::{HOLD, ROLL};
+use super::network::{CHANGE, RESOLVE};
 
 /// What Lookout's median is divided by.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,5 +87,9 @@ pub(super) fn all() -> Vec<Target> {
     add("Controllers rolling Deployments: CPU", ROLL, "cpu", BestPeer, most(0.5), None);
     add("The same: writes", ROLL, "writes", BestPeer, most(1.0), None);
     add("The same: wall time", ROLL, "wall", BestPeer, most(1.0), None);
+    add("A pod's change among 5,000 Services: CPU", CHANGE, "cpu", BestPeer, None, None);
+    add("The same, against 10 Services", CHANGE, "more time", Nothing, most(1.2), None);
+    add("DNS queries among 10,000 Services", RESOLVE, "queries", Nothing, None, None);
+    add("The same, against 100 Services", RESOLVE, "kept", Nothing, least(0.8), None);
     targets
 }

@@ -41,7 +41,8 @@ impl Selection {
     /// Takes one out, whether it was named or is a default.
     #[must_use]
     pub fn without(mut self, controller: &Registration) -> Self {
-        self.removed.push(controller.name);
+        self.named.retain(|name| *name != controller.name);
+        self.removed.extend((self.defaults && controller.on_by_default).then_some(controller.name));
         self
     }
 

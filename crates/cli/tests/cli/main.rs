@@ -6,6 +6,7 @@ mod errors;
 mod faults;
 mod manifests;
 mod memory;
+mod network;
 mod process;
 mod replicas;
 mod run;

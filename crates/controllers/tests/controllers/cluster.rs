@@ -9,11 +9,13 @@ use futures::future::BoxFuture;
 use kube_lookout::admin::Admin;
 use kube_lookout::client::Connect;
 use kube_lookout::source::{Request, Response, Source, SourceError};
-use kube_lookout::{Informers, Manager};
+use kube_lookout::{Informers, Manager, Scope};
 use kube_lookout_controllers::{Config, Registration, Selection};
-use kube_lookout_testkit::{ControlPlane, SimulatedMetrics, SimulatedNodes, Upstream};
+use kube_lookout_testkit::{ControlPlane, Kubectl, SimulatedMetrics, SimulatedNodes, Upstream};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::csr::AUTHORITY;
 use crate::objects::{list, merged};
@@ -35,6 +37,7 @@ impl Cluster {
         let builder =
             ControlPlane::builder().api_server_flag("--disable-admission-plugins=StorageObjectInUseProtection");
         let builder = builder.api_server_flag(format!("--client-ca-file={}", AUTHORITY[0].display()));
+        let builder = builder.api_server_flag("--service-cluster-ip-range=10.96.0.0/16,fd00:96::/108");
         let plane =
             builder.api_server_flag("--enable-admission-plugins=OwnerReferencesPermissionEnforcement").start().unwrap();
         let runtime = Runtime::new().unwrap();
@@ -73,23 +76,26 @@ impl Cluster {
     }
 
     pub(crate) fn start_these(&self, controllers: &Selection, config: &Config) -> Admin {
-        let start = |controller: &Registration| {
-            let kubeconfig = self.account_for(controller);
-            let manager = self.runtime.block_on(async {
-                let client = connect(kubeconfig.path()).await;
-                Manager::builder("test")
-                    .client(client.clone())
-                    .informers(Informers::new(Lagging(client)))
-                    .build()
-                    .await
-                    .unwrap()
-            });
-            controller.name.parse::<Selection>().unwrap().add_to(&manager, config).unwrap();
-            let admin = manager.admin();
-            self.runtime.spawn(async { manager.run_until(pending()).await.unwrap() });
-            admin
-        };
+        let start = |controller| self.start_one(controller, config, Scope::all_namespaces()).0;
         controllers.controllers().map(start).collect::<Vec<_>>().remove(0)
+    }
+
+    /// Like those, but within one namespace, and only until the handle is dropped.
+    pub(crate) fn start_in(&self, side: &Kubectl, controller: &str, config: &Config) -> (Admin, AbortOnDropHandle<()>) {
+        let (admin, task) =
+            self.start_one(Registration::named(controller).unwrap(), config, Scope::namespaces([side.namespace()]));
+        (admin, AbortOnDropHandle::new(task))
+    }
+
+    fn start_one(&self, controller: &Registration, config: &Config, scope: Scope) -> (Admin, JoinHandle<()>) {
+        let kubeconfig = self.account_for(controller);
+        let manager = self.runtime.block_on(async {
+            let client = connect(kubeconfig.path()).await;
+            let builder = Manager::builder("test").client(client.clone()).scope(scope);
+            builder.informers(Informers::new(Lagging(client))).build().await.unwrap()
+        });
+        controller.name.parse::<Selection>().unwrap().add_to(&manager, config).unwrap();
+        (manager.admin(), self.runtime.spawn(async { manager.run_until(pending()).await.unwrap() }))
     }
 
     fn account_for(&self, Registration { name, permissions, .. }: &Registration) -> tempfile::NamedTempFile {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::garbage_collector::put_map;
-use crate::objects::{NAMES, annotated, autoscaler, budget, job, list, merged, pod, stateful_set, workload};
+use crate::objects::{NAMES, annotated, autoscaler, budget, job, list, merged, pod, service, stateful_set, workload};
 use crate::scenario::Side;
 
 pub(crate) static BARE: LazyLock<Cluster> = LazyLock::new(Cluster::start);
@@ -37,7 +37,16 @@ pub(crate) fn check_with(
 ) {
     let operator = move |client, namespace| run(controllers, config.clone(), client, namespace);
     // A crash may fall between a step and the note of it, and the rest are chosen at random.
-    let unstable = ["lastScaleTime", "nodeName", "certificate", "lookout/pull-secret", "secrets", "imagePullSecrets"];
+    let unstable = [
+        "lastScaleTime",
+        "nodeName",
+        "certificate",
+        "lookout/pull-secret",
+        "secrets",
+        "imagePullSecrets",
+        "ip",
+        "addresses",
+    ];
     let check = unstable.into_iter().fold(CrashCheck::new(&BARE.plane, resources, operator), CrashCheck::ignoring);
     let crashes = BARE.runtime.block_on(check.run(async |side| scenario(side))).unwrap();
     assert!(crashes >= 2 * writes, "{crashes}");
@@ -158,5 +167,15 @@ fn garbage_collector() {
 fn serviceaccount() {
     check("serviceaccount", "serviceaccounts,configmaps", 2, |side| {
         side.shows("serviceaccounts,configmaps", NAMES, "default kube-root-ca.crt")
+    });
+}
+
+#[test]
+fn endpoints_and_slices() {
+    check("endpoints,endpointslice", "endpoints,endpointslices", 2, |side| {
+        side.put(&pod("web", json!({"metadata": {"labels": {"app": "web"}}, "spec": {"nodeName": "node-1"}})));
+        side.shows("pod web", "{.status.phase}", "Running");
+        side.put(&service("web", json!({})));
+        side.shows("endpoints,endpointslices", "{..targetRef.name}", "web web");
     });
 }

@@ -115,3 +115,26 @@ pub(crate) fn service(name: &str, spec: Value) -> Value {
     let usual = json!({"selector": {"app": name}, "ports": [{"name": "http", "port": 80, "targetPort": 8080}]});
     object("v1", "Service", name, json!({"spec": merged(usual, spec)}))
 }
+
+/// Nothing runs on it, and no pod is scheduled to it.
+pub(crate) fn node(name: &str, addresses: &[&str], more: Value) -> Value {
+    let addresses = Value::from_iter(addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})));
+    merged(object("v1", "Node", name, more), json!({"status": {"addresses": addresses}}))
+}
+
+/// Its endpoints are ready unless they begin with `!`.
+pub(crate) fn slice(service: &str, addresses: &[&str]) -> Value {
+    let endpoint =
+        |it: &&str| json!({"addresses": [it.trim_start_matches('!')], "conditions": {"ready": !it.starts_with('!')}});
+    let more = json!({
+        "metadata": {"labels": {"kubernetes.io/service-name": service}},
+        "addressType": "IPv4",
+        "ports": [{"name": "http", "port": 8080}],
+        "endpoints": Value::from_iter(addresses.iter().map(endpoint)),
+    });
+    object("discovery.k8s.io/v1", "EndpointSlice", &format!("{service}-by-hand"), more)
+}
+
+pub(crate) fn load_balancer(name: &str, spec: Value) -> Value {
+    service(name, merged(json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false}), spec))
+}

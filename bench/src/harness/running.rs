@@ -1,0 +1,96 @@
+//! `lookout run` or kube-controller-manager, as a process that is measured from outside.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use kube_lookout_controllers::Selection;
+use kube_lookout_testkit::ControlPlane;
+
+use super::Bench;
+use super::process::{Contender, LOOKOUT, memory};
+
+const PATIENCE: Duration = Duration::from_secs(900);
+/// A process is at rest once it uses under a twentieth of a core for this long.
+const REST: Duration = Duration::from_secs(3);
+const TICKS_PER_SECOND: f64 = 100.;
+
+pub(super) struct Running(Child);
+
+pub(super) fn wait_until(what: &str, mut is_done: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
+    let began = Instant::now();
+    while !is_done()? {
+        ensure!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}
+
+impl Running {
+    /// `controllers` has Lookout's names.
+    pub(super) fn start(
+        contender: &Contender,
+        bench: &Bench<'_>,
+        plane: &ControlPlane,
+        kubeconfig: &Path,
+        controllers: &str,
+        flags: &[&str],
+    ) -> anyhow::Result<Self> {
+        let mut command;
+        if *contender == LOOKOUT {
+            command = Command::new(bench.programs.join("lookout"));
+            command.args(["run", "--controllers", controllers]);
+        } else {
+            let selection: Selection = controllers.parse()?;
+            let names: Vec<_> = selection.controllers().flat_map(|controller| controller.upstream).copied().collect();
+            command = Command::new(
+                plane.binaries().controller_manager.as_ref().context("there is no kube-controller-manager")?,
+            );
+            command.args([
+                "--secure-port=0",
+                "--kube-api-qps=100000",
+                "--kube-api-burst=100000",
+                "--controllers",
+                &names.join(","),
+            ]);
+        }
+        let log = fs::File::create(bench.programs.join(format!("{contender}.log")))?;
+        command
+            .env_clear()
+            .args(flags)
+            .arg("--leader-elect=false")
+            .arg("--kubeconfig")
+            .arg(kubeconfig)
+            .stdout(Stdio::null())
+            .stderr(log);
+        command.spawn().map(Self).with_context(|| format!("cannot start {contender}"))
+    }
+
+    pub(super) fn peak(&self) -> anyhow::Result<f64> {
+        memory(&self.0, "VmHWM:")
+    }
+
+    pub(super) fn cpu(&self) -> anyhow::Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    }
+
+    pub(super) fn wait_for_rest(&self) -> anyhow::Result<()> {
+        wait_until("it rests", || {
+            let before = self.cpu()?;
+            sleep(REST);
+            Ok(self.cpu()? - before < REST.as_secs_f64() / 20.)
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
