@@ -32,9 +32,10 @@ impl Provisioner for Folders {
             let wanted = request.claim.spec.clone().unwrap_or_default();
             if wanted.selector.is_some()
                 || wanted.data_source_ref.is_some()
+                || wanted.volume_attributes_class_name.is_some_and(|name| !name.is_empty())
                 || wanted.volume_mode.as_deref() == Some("Block")
             {
-                return Err("it makes only empty folders, and so takes no selector, data source or block mode".into());
+                return Err("it makes only empty folders, and so takes no selector, data source, attributes class or block mode".into());
             }
             let path = self.0.join(&request.name);
             tokio::fs::create_dir_all(&path).await?;

@@ -60,15 +60,27 @@ impl Manifests {
         output::print(documents.collect::<anyhow::Result<String>>()?).await
     }
 
-    /// `vip` runs on every node, so it has an account of its own, without the others' rights.
+    /// Those that act on their machine's network run apart, without the rights of the others.
     fn installations(&self, config: &Config) -> anyhow::Result<Vec<Value>> {
+        let mut central = self.clone();
+        for name in network::ON_THE_EDGE.into_iter().chain(["vip"]) {
+            central.controllers = central.controllers.without(Registration::named(name)?);
+        }
+        let mut deployed = Vec::from_iter(Some(central).filter(|it| it.controllers.controllers().next().is_some()));
+        let edge = Vec::from_iter(network::ON_THE_EDGE.into_iter().filter(|name| self.controllers.includes(name)));
+        if !edge.is_empty() {
+            tracing::warn!(
+                "the pod of {} waits for one node with the label {}=true",
+                edge.join(" and "),
+                network::EDGE_LABEL
+            );
+            let (controllers, name) = (edge.join(",").parse()?, format!("{}-edge", self.name));
+            deployed.push(Self { controllers, name, replicas: 1, shards: None, ..self.clone() });
+        }
         let mut objects = Vec::new();
-        let central =
-            Self { controllers: self.controllers.clone().without(Registration::named("vip")?), ..self.clone() };
-        if central.controllers.controllers().next().is_some() {
-            objects.extend(rights::of_controllers(&central).into_iter().chain(rights::of_election(&central)));
-            objects.extend(workload::deployment(&central, config)?);
-            objects.extend(network::dns_service(&central, config));
+        for one in &deployed {
+            objects.extend(rights::of_controllers(one).into_iter().chain(rights::of_election(one)));
+            objects.extend(workload::deployment(one, config)?.into_iter().chain(network::dns_service(one, config)));
         }
         if self.controllers.includes("vip") {
             let local = Self { controllers: "vip".parse()?, name: format!("{}-vip", self.name), ..self.clone() };

@@ -7,8 +7,12 @@ use super::{Manifests, workload};
 
 /// A pod that is not root may listen on it.
 const DNS_PORT: u16 = 5353;
-/// It is on the node's own network, where the Deployment may be too.
-const VIP_ADMIN_PORT: u16 = 8081;
+/// These are ports of the node itself, so they are unusual ones.
+pub(super) const EDGE_ADMIN_PORT: u16 = 10_276;
+const VIP_ADMIN_PORT: u16 = 10_277;
+/// They serve from the one machine that has the addresses, or that is the gateway.
+pub(super) const ON_THE_EDGE: [&str; 2] = ["service-lb", "route"];
+pub(super) const EDGE_LABEL: &str = "lookout/edge";
 const SHARED_FOLDER: &str = "/run/vip";
 
 /// Loopback, the default, would reach no one.
@@ -33,15 +37,16 @@ fn chooses_dns_address(manifests: &Manifests, config: &Config) -> bool {
     manifests.controllers.includes("dns") && config.get("dns", "address").is_none()
 }
 
-/// These two act on the network of their machine.
-pub(super) fn give_access(manifests: &Manifests, pod: &mut Value) {
-    let needs = [("service-lb", "NET_BIND_SERVICE"), ("route", "NET_ADMIN")];
-    let capabilities =
-        Vec::from_iter(needs.iter().filter(|(name, _)| manifests.controllers.includes(name)).map(|(_, it)| it));
-    if !capabilities.is_empty() {
-        put_on_host(pod);
-        pod["containers"][0]["securityContext"]["capabilities"]["add"] = json!(capabilities);
-    }
+pub(super) fn is_on_the_edge(manifests: &Manifests) -> bool {
+    ON_THE_EDGE.iter().any(|name| manifests.controllers.includes(name))
+}
+
+pub(super) fn put_on_the_edge(manifests: &Manifests, pod: &mut Value) {
+    let needs = ON_THE_EDGE.into_iter().zip(["NET_BIND_SERVICE", "NET_ADMIN"]);
+    let capabilities = needs.filter(|(name, _)| manifests.controllers.includes(name)).map(|(_, capability)| capability);
+    put_on_host(pod);
+    pod["nodeSelector"] = json!({EDGE_LABEL: "true"});
+    pod["containers"][0]["securityContext"]["capabilities"]["add"] = capabilities.collect();
 }
 
 /// Only root gets the capabilities that a container adds.

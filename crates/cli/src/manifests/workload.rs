@@ -17,12 +17,15 @@ pub(super) fn deployment(manifests: &Manifests, config: &Config) -> anyhow::Resu
         format!("--leader-elect-resource-namespace={}", manifests.namespace),
     ];
     flags.extend(manifests.shards.map(|shards| format!("--shards={shards}")));
-    let (mut pod, settings) = pod(manifests, &network::with_dns_address(manifests, config)?, ADMIN_PORT, flags)?;
+    let admin_port = if network::is_on_the_edge(manifests) { network::EDGE_ADMIN_PORT } else { ADMIN_PORT };
+    let (mut pod, settings) = pod(manifests, &network::with_dns_address(manifests, config)?, admin_port, flags)?;
     let selector = json!({"matchLabels": manifests.labels()});
     let spread =
         json!({"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": selector}});
     pod["spec"]["affinity"] = json!({"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [spread]}});
-    network::give_access(manifests, &mut pod["spec"]);
+    if network::is_on_the_edge(manifests) {
+        network::put_on_the_edge(manifests, &mut pod["spec"]);
+    }
 
     let spec = json!({
         "replicas": manifests.replicas,

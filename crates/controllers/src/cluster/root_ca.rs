@@ -21,6 +21,7 @@ pub(super) const FILE: Key<PathBuf> =
     Key::optional("rootCaFile", "The certificates to publish as kube-root-ca.crt, in place of the kubeconfig's");
 const NAME: &str = "kube-root-ca.crt";
 const ENTRY: &str = "ca.crt";
+const DESCRIPTION_KEY: &str = "kubernetes.io/description";
 /// Upstream rewrites a ConfigMap that lacks one.
 const DESCRIPTION: &str =
     "The certificates with which a pod can verify the API server at its address within the cluster.";
@@ -64,11 +65,17 @@ async fn reconcile(namespace: Arc<Namespace>, cx: Context<Namespace, Authority>)
     };
     match stored {
         Some(stored) if authority.is_in(&stored) => {}
+        Some(stored) if !authority.may_replace(&stored) => {
+            tracing::warn!(
+                namespace,
+                "{NAME} lacks the kubeconfig's authority, and is left alone; set serviceaccount.rootCaFile"
+            );
+        }
         Some(stored) => {
             _ = cx.update(&stored, |it| it.data = Some([(ENTRY.into(), authority.pem.clone())].into())).await?
         }
         None => {
-            let metadata = json!({"namespace": namespace, "name": NAME, "annotations": {"kubernetes.io/description": DESCRIPTION}});
+            let metadata = json!({"namespace": namespace, "name": NAME, "annotations": {DESCRIPTION_KEY: DESCRIPTION}});
             let manifest =
                 Manifest::<ConfigMap>::partial(json!({"metadata": metadata, "data": {ENTRY: authority.pem}}));
             unless_terminating(cx.create(manifest).await)?;
@@ -79,8 +86,17 @@ async fn reconcile(namespace: Arc<Namespace>, cx: Context<Namespace, Authority>)
 
 impl Authority {
     fn is_in(&self, stored: &ConfigMap) -> bool {
-        let found =
-            stored.data.as_ref().and_then(|data| data.get(ENTRY)).map(|pem| certificates(pem)).unwrap_or_default();
+        let found = published_in(stored);
         if self.is_complete { found == self.certificates } else { found.is_superset(&self.certificates) }
     }
+
+    /// A kubeconfig may lead through a proxy, whose authority would be of no use to pods.
+    fn may_replace(&self, stored: &ConfigMap) -> bool {
+        let was_made_here = stored.annotations().get(DESCRIPTION_KEY).is_some_and(|text| text == DESCRIPTION);
+        self.is_complete || was_made_here || published_in(stored).is_empty()
+    }
+}
+
+fn published_in(stored: &ConfigMap) -> BTreeSet<Vec<u8>> {
+    stored.data.as_ref().and_then(|data| data.get(ENTRY)).map(|pem| certificates(pem)).unwrap_or_default()
 }

@@ -14,7 +14,9 @@ pub(super) const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub(super) type Backends = BTreeMap<String, BTreeSet<SocketAddr>>;
 
 #[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Slice {
+    address_type: String,
     endpoints: Option<Vec<Endpoint>>,
     ports: Option<Vec<Port>>,
 }
@@ -50,7 +52,13 @@ impl Port {
 impl Slice {
     /// With each one's hostname. The API says to take an unknown readiness as ready, and only the first address.
     pub(super) fn ready(&self) -> impl Iterator<Item = (IpAddr, Option<&str>)> {
-        let ready = self.endpoints.iter().flatten().filter(|endpoint| endpoint.conditions.ready != Some(false));
+        // The server lets `127.0.0.1` through as a domain name, though not as an address.
+        let has_addresses = matches!(&*self.address_type, "IPv4" | "IPv6");
+        let ready = self
+            .endpoints
+            .iter()
+            .flatten()
+            .filter(move |endpoint| has_addresses && endpoint.conditions.ready != Some(false));
         ready.filter_map(|endpoint| Some((endpoint.addresses.first()?.parse().ok()?, endpoint.hostname.as_deref())))
     }
 

@@ -11,6 +11,7 @@ use x509_cert::der::DecodePem;
 
 use crate::crashes::{BARE, check_with, run};
 use crate::objects::{NAMES, object};
+use crate::route::QUIET;
 use crate::scenario::{Scenario, Side};
 
 const NODE_CLIENT: &str = "kube-apiserver-client-kubelet";
@@ -31,6 +32,8 @@ fn for_node(name: &str, hosts: &[&str], key: &KeyPair) -> String {
     let mut params = CertificateParams::new(Vec::from_iter(hosts.iter().map(|host| host.to_string()))).unwrap();
     params.distinguished_name.push(DnType::CommonName, format!("system:node:{name}"));
     params.distinguished_name.push(DnType::OrganizationName, "system:nodes");
+    // The server would read this as the user's UID.
+    params.distinguished_name.push(DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]), "chosen");
     params.serialize_request(key).unwrap().pem().unwrap()
 }
 
@@ -117,6 +120,33 @@ fn a_request_for_the_rights_of_an_authority_gets_none_and_one_against_the_rules_
     let certificate = Certificate::from_pem(&ours).unwrap().tbs_certificate;
     assert_eq!(certificate.subject.to_string(), "CN=greedy,O=writers,O=readers");
     assert!(!certificate.get::<x509_cert::ext::pkix::BasicConstraints>().unwrap().unwrap().1.ca);
+}
+
+#[test]
+fn a_bootstrapping_node_is_approved_and_no_certificate_is_smuggled_or_outlives_its_authority() {
+    let (side, folder) = (QUIET.plane.kubectl(), tempfile::tempdir().unwrap());
+    let (key, mut params) = (KeyPair::generate().unwrap(), CertificateParams::default());
+    let end = jiff::Zoned::now().date().tomorrow().unwrap().tomorrow().unwrap();
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(end.year().into(), end.month() as u8, end.day() as u8);
+    std::fs::write(folder.path().join("ca.crt"), params.self_signed(&key).unwrap().pem()).unwrap();
+    std::fs::write(folder.path().join("ca.key"), key.serialize_pem()).unwrap();
+    let settings = json!({"csr": {"signingCertFile": "ca.crt", "signingKeyFile": "ca.key", "recheckPeriod": "200ms"}});
+    let running = QUIET.start_in(&side, "csr", &QUIET.config(settings).relative_to(folder.path()));
+
+    let other = ask(&side, "other", NODE_CLIENT, &for_node("b", &[], &key), json!({}));
+    side.tell("create clusterrolebinding bootstrap --clusterrole=system:certificates.k8s.io:certificatesigningrequests:nodeclient --user=system:node:a");
+    assert!(contents(&issued(&side, &other)).2 < 3 * 86_400);
+
+    let hidden = include_str!("greedy.csr").trim_end().to_owned() + "x\n" + &for_node("a", &[], &key);
+    let smuggler = ask(&side, "smuggler", "kube-apiserver-client", &hidden, json!({}));
+    side.tell(&format!("certificate approve {}", smuggler.replace(' ', "/")));
+    side.shows(&smuggler, OUTCOME, "Approved KubectlApprove Failed SignerValidationFailure");
+
+    drop(running);
+    ask(&side, "pending", "kube-apiserver-client", &for_node("a", &[], &key), json!({}));
+    let _running = QUIET.start_in(&side, "csr", &QUIET.config(json!({"csr": {"keepPendingFor": "1s"}})));
+    side.shows("csr", NAMES, "default-other default-smuggler");
 }
 
 /// One test, since the requests on a server have no namespace.

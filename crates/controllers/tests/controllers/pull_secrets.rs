@@ -49,6 +49,9 @@ fn an_account_has_one_working_pair_whichever_part_is_deleted() {
     until(&true, || password() != first);
     assert_eq!(user_of(&side, &password()), "system:serviceaccount:default:builder");
 
+    side.run_with_input(["replace", "-f=-"], object("v1", "ServiceAccount", "builder", json!({})).to_string()).unwrap();
+    assert_eq!(pair(&side, ""), [pull.clone(), token]);
+
     side.tell(&format!("delete secret {pull}"));
     let [pull, token] = pair(&side, &pull);
     until(&String::new(), || user_of(&side, &first));

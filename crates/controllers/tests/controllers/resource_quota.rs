@@ -1,7 +1,7 @@
 use kube_lookout_controllers::Config;
 use serde_json::{Value, json};
 
-use crate::crashes::check_with;
+use crate::crashes::{BARE, check_with};
 use crate::objects::{claim, definition, list, object, pod, quota};
 use crate::scenario::{Scenario, Side, until};
 
@@ -100,6 +100,9 @@ fn a_custom_resource_is_counted_once_it_is_installed() {
     test.put(&definition("counted.example", &json!({})));
     // Upstream notices a definition only every 30 s, and then waits for a change to the quota.
     test.each(|side| {
+        if std::thread::current().name() == Some("candidate") {
+            return side.shows("quota custom", "{.status.used.*}", "0 0");
+        }
         let limit = std::cell::Cell::new(5);
         until(&"0 0".to_owned(), || {
             limit.set(limit.get() + 1);
@@ -111,6 +114,31 @@ fn a_custom_resource_is_counted_once_it_is_installed() {
     test.shows("quota custom", "{.status.used.*}", "2 0");
     test.tell("delete widgets.counted.example a");
     test.shows("quota custom", "{.status.used.*}", "1 0");
+}
+
+/// With no later recount, only a watch can free each amount.
+#[test]
+fn each_kind_wakes_the_quota_by_itself() {
+    let side = BARE.plane.kubectl().in_new_namespace().unwrap();
+    let old = json!({"spec": {"replicas": 0, "template": {"metadata": {"labels": {"a": "b"}}, "spec": pod("it", json!({}))["spec"]}}});
+    let plain = ["Secret", "ConfigMap"].map(|kind| object("v1", kind, "it", json!({})));
+    let others = [
+        pod("it", json!({})),
+        claim("it", "none", "1Gi", json!({})),
+        service("it", json!({})),
+        object("v1", "ReplicationController", "it", old),
+    ];
+    side.put(&list(plain.into_iter().chain(others)));
+    let resources = ["secrets", "configmaps", "pods", "persistentvolumeclaims", "services", "replicationcontrollers"];
+    side.put(&quota("all", json!({"hard": Value::from_iter(resources.map(|name| (name, 9)))})));
+    let _running =
+        BARE.start_in(&side, "resourcequota", &BARE.config(json!({"resourcequota": {"settlingDelay": "1h"}})));
+    for resource in resources {
+        let used = format!("{{.status.used.{resource}}}");
+        side.shows("quota all", &used, "1");
+        side.tell(&format!("delete {resource} it"));
+        side.shows("quota all", &used, "0");
+    }
 }
 
 #[test]

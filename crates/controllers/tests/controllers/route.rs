@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use kube_lookout_controllers::{Hop, ProviderError, Route, RouteProvider, RouteRequest};
 use kube_lookout_testkit::{CrashCheck, Kubectl};
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
 use crate::crashes::run;
@@ -59,7 +59,9 @@ fn each_node_gets_its_routes_and_no_other_is_touched_even_across_crashes() {
     let routed = |name, addresses, networks: &[&str]| {
         node(name, addresses, json!({"spec": {"podCIDR": networks[0], "podCIDRs": networks}}))
     };
-    side.put(&list([
+    // An apply refuses two addresses of one type.
+    let create = |nodes: Value| side.run_with_input(["create", "-f=-"], nodes.to_string()).unwrap();
+    create(list([
         routed("dual", &["192.0.2.1", "2001:db8::1"], &["198.19.1.0/24", "2001:db8:1:1::/64"]),
         routed("half", &["192.0.2.2"], &["198.19.2.0/24", "2001:db8:1:2::/64"]),
         routed("later-twin", &["192.0.2.3"], &["198.19.2.0/24"]),

@@ -70,6 +70,18 @@ fn the_provider_is_called_only_for_what_matters_and_nothing_leaks() {
     side.tell("label node lb-b node.kubernetes.io/exclude-from-external-load-balancers=");
     calls(&[&ensure("lb-a")]);
 
+    side.tell(r#"patch node lb-a -p {"spec":{"providerID":"cloud://a"}}"#);
+    calls(&[&ensure("lb-a")]);
+    side.tell("taint node lb-a ToBeDeletedByClusterAutoscaler:NoSchedule");
+    calls(&[&ensure("")]);
+    side.tell("taint node lb-a ToBeDeletedByClusterAutoscaler-");
+    calls(&[&ensure("lb-a")]);
+
+    // It is deleted, and its name used again.
+    side.run_with_input(["replace", "--force", "-f=-"], load_balancer("web", json!({})).to_string()).unwrap();
+    calls(&["delete web", &ensure("lb-a")]);
+    side.shows("service web", "{..ingress[*].ip}", "192.0.2.1");
+
     side.tell(r#"patch service web -p {"metadata":{"finalizers":null},"spec":{"type":"ClusterIP"}}"#);
     calls(&["delete web"]);
     side.put(&load_balancer("web", json!({})));

@@ -72,9 +72,12 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
     let owned = || side.read("replicasets,controllerrevisions,persistentvolumeclaims", "{.items[*].metadata.uid}");
     let upstream = start_upstream();
     populate(&side, "theirs");
+    let mut history = History::of(&side);
+    // The history marks its start with a pod.
+    side.shows("quota theirs", "{.status.used.pods}", "6");
     drop(upstream);
     age_revisions(&side);
-    let (mut history, before) = (History::of(&side), owned());
+    let before = owned();
 
     let (proxy, manager) = cluster.runtime.block_on(async {
         let proxy = FaultProxy::start(&cluster.plane).await.unwrap();

@@ -67,6 +67,10 @@ fn it_reloads_once_for_each_change_and_no_entry_spoils_another() {
     );
 
     side.put(&list([slice("web", &["198.19.0.2", "198.19.0.1"]), service("other", json!({}))]));
+    side.tell("label configmap vips unrelated=yes");
+    // Had any of that called for a reload, its time would have come by now.
+    until(&true, || jiff::Timestamp::now().as_second() as u64 > reloads()[0] + 3);
+    assert_eq!(reloads().len(), 1);
     side.put(&slice("web", &["198.19.0.2", "!198.19.0.1"]));
     servers("203.0.113.1; virtual_server 203.0.113.1 80; lvs_method NAT; real_server 198.19.0.2 8080");
     assert_eq!(reloads().len(), 2);

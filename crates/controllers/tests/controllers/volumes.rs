@@ -135,6 +135,28 @@ fn users_choices_are_kept_and_a_claim_whose_volume_goes_is_lost() {
 }
 
 #[test]
+fn a_volume_whose_claim_chose_another_is_freed_and_a_claim_whose_volume_is_taken_is_lost() {
+    let shelf = Shelf::with([("chosen", "1Gi", json!({}))]);
+    shelf.claim("data", "1Gi", json!({}));
+    shelf.test.shows("pvc data", "{.status.phase}", "Bound");
+    shelf.test.each(|side| {
+        let reference =
+            json!({"namespace": side.namespace(), "name": "data", "uid": side.read("pvc data", "{.metadata.uid}")});
+        let rival =
+            |name| volume(&format!("{}-{name}", shelf.class), &shelf.class, "1Gi", json!({"claimRef": reference}));
+        let by_controller = json!({"metadata": {"annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}}});
+        side.put(&list([rival("reserved"), merged(rival("picked"), by_controller)]));
+    });
+    shelf.volumes_are("chosen=Bound reserved=Available picked=Available");
+    shelf.test.shows(&format!("pv {0}-reserved {0}-picked", shelf.class), "{..claimRef.name} {..claimRef.uid}", "data");
+    shelf.test.tell(&format!(
+        r#"patch pv {}-chosen -p {{"spec":{{"claimRef":{{"name":"other","uid":"other"}}}}}}"#,
+        shelf.class
+    ));
+    shelf.test.shows("pvc data", "{.status.phase}", "Lost");
+}
+
+#[test]
 fn a_claim_outlasts_its_pod_and_a_volume_its_claim() {
     let shelf = Shelf::with([("only", "1Gi", json!({}))]);
     let test = &shelf.test;

@@ -98,6 +98,7 @@ async fn every_record_of_the_specification_is_answered() {
                     member("198.19.0.3", Some("down"), false),
                 ],
             ),
+            slice("db", "FQDN", &targets, [member("127.0.0.1", None, true)]),
             slice("db", "IPv6", &targets, [member("2001:db8::1", Some("one"), true)]),
         ],
     );
@@ -198,6 +199,8 @@ async fn it_fails_until_synced_and_forwards_by_the_last_good_configuration() {
     assert!(server.running.stderr.until("keeping the last good").contains("more than 3"));
     server.answers("4-3-2-1.a.pod.example", "NOERROR; 4.3.2.1").await;
     server.answers("unknown.test", "SERVFAIL").await;
+    put(&CLUSTER, [map("forwarding", json!(vec![server.address; 3]))]);
+    server.answers("4-3-2-1.a.pod.example", "SERVFAIL").await;
     CLUSTER.kubectl().run(["delete", "configmap", "forwarding"]).unwrap();
     server.answers("4-3-2-1.a.pod.example", "REFUSED").await;
 }

@@ -53,10 +53,7 @@ fn run(kubeconfig: &Path, folder: &Path, flags: &str, config: &Value) -> Running
 
 fn put(cluster: &ControlPlane, items: impl IntoIterator<Item = Value>) {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(items)});
-    cluster
-        .kubectl()
-        .run_with_input(["apply", "--server-side", "--force-conflicts", "-f=-"], list.to_string())
-        .unwrap();
+    cluster.kubectl().run_with_input(["apply", "-f=-"], list.to_string()).unwrap();
 }
 
 fn service(name: &str, spec: &Value) -> Value {
@@ -108,13 +105,17 @@ fn manifests_put_vip_on_each_node_with_rights_of_its_own_and_give_dns_a_service(
     let (namespace, read) =
         (kubectl.namespace(), |line: &str| kubectl.run(line.split(' ')).unwrap_or_else(|error| error.to_string()));
     kubectl
-        .apply(success(&mut lookout("", &format!("manifests --controllers=replicaset,dns,vip -n {namespace}"))))
+        .apply(success(&mut lookout("", &format!("manifests --controllers=replicaset,dns,route,vip -n {namespace}"))))
         .unwrap();
     assert_eq!(
         read("get daemonset lookout-vip -o=jsonpath={..hostNetwork},{..containers[*].name},{..args[1]}"),
         "true,lookout keepalived,--controllers=vip"
     );
     assert_eq!(read("get deployment lookout -o=jsonpath={..hostNetwork},{..args[1]}"), ",--controllers=replicaset,dns");
+    assert_eq!(
+        read("get deployment lookout-edge -o=jsonpath={..hostNetwork},{..add[*]},{..nodeSelector.*}"),
+        "true,NET_ADMIN,true"
+    );
     assert_eq!(read("get service lookout-dns -o=jsonpath={..targetPort}"), "5353 5353");
     assert!(read("get configmap lookout -o=yaml").contains(":5353"));
     let may = |account| {

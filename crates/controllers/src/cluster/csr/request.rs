@@ -10,7 +10,7 @@ use x509_cert::der::{Decode, Tag, Tagged};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{KeyUsage, KeyUsages, SubjectAltName};
-use x509_cert::name::Name;
+use x509_cert::name::{Name, RdnSequence};
 use x509_cert::request::{CertReq, ExtensionReq};
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
@@ -60,6 +60,9 @@ impl Request {
     }
 
     fn read(spec: &CertificateSigningRequestSpec) -> anyhow::Result<Self> {
+        // Parsers differ on which of several blocks is the first, and the server has checked only its own choice.
+        let blocks = String::from_utf8_lossy(&spec.request.0).matches("-----BEGIN").count();
+        ensure!(blocks == 1, "it must have exactly one PEM block");
         let der =
             CertificateSigningRequestDer::from_pem_slice(&spec.request.0).ok().context("it is not in PEM form")?;
         let info = CertReq::from_der(&der).ok().context("it is not a PKCS #10 request")?.info;
@@ -89,7 +92,7 @@ impl Request {
                 other => bail!("the usage {other:?} is not allowed"),
             }
         }
-        Ok(Self { subject: info.subject, key: info.public_key, names, key_usage, purposes })
+        Ok(Self { subject: standard_part(&info.subject)?, key: info.public_key, names, key_usage, purposes })
     }
 
     fn check_node(&self) -> anyhow::Result<()> {
@@ -111,4 +114,14 @@ impl Request {
         all.map(|it| str::from_utf8(it.value.value()).ok().filter(|_| is_text(it.value.tag())).map(String::from))
             .collect()
     }
+}
+
+/// In upstream's order. The server would take a user's UID from one of the other attributes.
+fn standard_part(subject: &Name) -> anyhow::Result<Name> {
+    use rfc4519::{C, CN, L, O, OU, POSTAL_CODE, SERIAL_NUMBER, ST, STREET};
+    let all = || subject.0.iter().flat_map(|set| set.0.iter());
+    let kept = [C, ST, L, STREET, POSTAL_CODE, O, OU, CN, SERIAL_NUMBER]
+        .into_iter()
+        .flat_map(|oid| all().filter(move |it| it.oid == oid));
+    Ok(RdnSequence(kept.map(|attribute| vec![attribute.clone()].try_into()).collect::<Result<_, _>>()?))
 }

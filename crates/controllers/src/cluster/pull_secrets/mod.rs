@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{LocalObjectReference, ObjectReference, Secret, 
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use kube_lookout::context::{Error, Patch};
-use kube_lookout::{Action, Controller, Manager};
+use kube_lookout::{Action, Controller, Manager, Query};
 use serde_json::json;
 
 use self::pair::{Pair, RESERVATION};
@@ -115,11 +115,23 @@ async fn reconcile(account: Arc<ServiceAccount>, cx: Context) -> anyhow::Result<
 async fn reserve(account: &ServiceAccount, cx: &Context) -> anyhow::Result<Action> {
     let prefix = Pair::prefix(account);
     let Some(named) = pair::references(account).find(|name| name.starts_with(&prefix)) else {
-        return write(account, Some(&Pair::new(account).pull), cx).await;
+        let pair = surviving(account, cx).await?.unwrap_or_else(|| Pair::new(account));
+        return write(account, Some(&pair.pull), cx).await;
     };
     let is_ours = read(named, cx).await?.is_some_and(|secret| pair::is_of(&secret.metadata, account));
     refer_to(named, account, is_ours.then_some(named), cx).await?;
     Ok(if is_ours { Action::requeue_after(Duration::ZERO) } else { Action::done() })
+}
+
+/// An account that is replaced in place forgets its pair, which its pods still name.
+async fn surviving(account: &ServiceAccount, cx: &Context) -> anyhow::Result<Option<Pair>> {
+    let marked =
+        Query::namespace(cx.object().namespace()).labels(format!("{}={}", pair::MARK.0, pair::MARK.1).parse()?);
+    let mut names = Vec::new();
+    for secret in cx.live().list::<PartialObjectMeta<Secret>>(&marked).await? {
+        names.extend(pair::is_of(&secret.decode()?.metadata, account).then(|| secret.name().to_owned()));
+    }
+    Ok(names.iter().filter_map(|name| Pair::of(account, name)).find(|pair| names.contains(&pair.token)))
 }
 
 /// Only metadata is cached, to tell of changes. So no token is kept in memory, and an absence is the server's word.

@@ -26,8 +26,12 @@ async fn reconcile(key: ObjectKey, cx: Context<()>) -> Result<Action, Error> {
     let is_kept_by = |account: &ServiceAccount| {
         let mut pairs = Pair::reserved_by(account)
             .into_iter()
-            .chain(pair::references(account).filter_map(|it| Pair::of(account, it)));
-        pair::is_of(&secret.metadata, account) && pairs.any(|pair| pair.token == key.name() || pair.pull == key.name())
+            .chain(pair::references(account).filter_map(|it| Pair::of(account, it)))
+            .peekable();
+        let is_undecided =
+            pairs.peek().is_none() && !pair::references(account).any(|it| it.starts_with(&Pair::prefix(account)));
+        pair::is_of(&secret.metadata, account)
+            && (is_undecided || pairs.any(|pair| pair.token == key.name() || pair.pull == key.name()))
     };
     for reader in [cx.clone(), cx.live()] {
         if reader.get::<ServiceAccount>((key.namespace(), owner)).await?.is_some_and(|account| is_kept_by(&account)) {

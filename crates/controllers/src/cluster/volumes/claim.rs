@@ -103,6 +103,9 @@ async fn default_class(cx: &Context) -> Result<Option<String>, Error> {
 
 async fn bind(claim: &Claim, mut volume: Arc<Volume>, cx: &Context) -> Result<(), Error> {
     if holder_uid(&volume).is_none() {
+        if volume.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
         // Bound to a claim that has gone, the volume would be released, and perhaps deleted.
         if cx
             .fetch(claim)

@@ -40,7 +40,7 @@ pub trait Provisioner: Send + Sync + 'static {
 pub struct VolumeRequest {
     /// The name that the volume will have, which is the same each time for one claim.
     pub name: String,
-    /// The claim. A provisioner must refuse one whose `selector` or `dataSource` it cannot honour.
+    /// The claim. A provisioner must refuse one whose selector, data source or attributes class it cannot honour.
     pub claim: Arc<PersistentVolumeClaim>,
     /// Its class, with the parameters.
     pub class: Arc<StorageClass>,
@@ -73,8 +73,15 @@ pub(super) async fn ask(class: Arc<StorageClass>, cx: &Context) -> anyhow::Resul
     match cx.operation(&request.name, || async move { provisioner.provision(&asked).await }) {
         Ok(None) => {}
         Ok(Some(source)) => {
-            cx.create(request.volume(PersistentVolumeSpec::clone(&source))).await?;
-            cx.record(Event::normal("ProvisioningSucceeded", format!("made the volume {}", request.name)));
+            let volume = request.volume(PersistentVolumeSpec::clone(&source));
+            // Even one that does not suit is stored, so that its storage goes with the claim.
+            if cx.get::<PersistentVolume>(&request.name).await?.is_none() {
+                cx.create(volume.clone()).await?;
+            }
+            cx.record(match super::matching::flaw(&volume, &request.claim) {
+                Some(flaw) => Event::warning("ProvisioningFailed", format!("the volume that was made {flaw}")),
+                None => Event::normal("ProvisioningSucceeded", format!("made the volume {}", request.name)),
+            });
         }
         Err(error) => {
             cx.record(Event::warning("ProvisioningFailed", error.to_string()));
@@ -100,6 +107,7 @@ impl VolumeRequest {
             storage_class_name: Some(self.class.name_any()),
             persistent_volume_reclaim_policy: self.class.reclaim_policy.clone(),
             volume_mode: wanted.volume_mode,
+            volume_attributes_class_name: wanted.volume_attributes_class_name,
             capacity: made.capacity.or(wanted.resources.and_then(|it| it.requests)),
             access_modes: made.access_modes.or(wanted.access_modes),
             mount_options: made.mount_options.or(self.class.mount_options.clone()),

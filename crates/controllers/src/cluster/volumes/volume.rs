@@ -70,14 +70,25 @@ async fn reclaim(volume: Arc<Volume>, cx: &Context) -> anyhow::Result<()> {
         (other, _) => ("VolumeFailedRecycle", format!("Lookout does not support the reclaim policy {other}")),
     };
     if phase(&volume) != "Failed" {
-        set_phase(volume, "Failed", Some(&message), cx).await?;
+        set_phase(volume.clone(), "Failed", Some(&message), cx).await?;
         cx.record(Event::warning(reason, message));
     }
-    Ok(())
+    Ok(let_go_if_deleted(&volume, cx).await?)
 }
 
 async fn delete(volume: Arc<Volume>, provisioner: Arc<dyn super::Provisioner>, cx: &Context) -> anyhow::Result<()> {
-    // Someone may just have chosen to keep it, or have given it to another claim.
+    // The object is deleted first, and only as it was read. From then on no claim can get it, while the finalizer holds it.
+    if volume.metadata.deletion_timestamp.is_none() {
+        let mut finalizers = volume.finalizers().to_vec();
+        let held = if finalizers.iter().any(|name| name == FINALIZER) {
+            volume
+        } else {
+            finalizers.push(FINALIZER.into());
+            cx.patch(&volume, Patch::Merge(json!({"metadata": {"finalizers": finalizers}}))).if_unchanged().await?
+        };
+        return Ok(cx.delete(&held).if_unchanged().await?);
+    }
+    // Someone may just have chosen to keep the storage.
     if cx
         .fetch(&volume)
         .await?
@@ -88,10 +99,7 @@ async fn delete(volume: Arc<Volume>, provisioner: Arc<dyn super::Provisioner>, c
     let doomed = volume.clone();
     match cx.operation(volume.uid(), || async move { provisioner.delete(&doomed).await }) {
         Ok(None) => Ok(()),
-        Ok(Some(_)) => {
-            drop_finalizer(&volume, cx).await?;
-            Ok(cx.delete(&volume).await?)
-        }
+        Ok(Some(_)) => Ok(drop_finalizer(&volume, cx).await?),
         Err(error) => {
             cx.record(Event::warning("VolumeFailedDelete", error.to_string()));
             Err(anyhow::Error::from_boxed(error))

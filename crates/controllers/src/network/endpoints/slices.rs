@@ -31,7 +31,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
     summary: "Lists the pods of each Service in its EndpointSlices",
     upstream: &["endpointslice-controller"],
     permissions: &[
-        may(&["list", "watch"], "", "services"),
+        may(&["get", "list", "watch"], "", "services"),
         may(&["update"], "", "services/finalizers"),
         may(&["list", "watch"], "", "pods"),
         may(&["list", "watch"], "", "nodes"),

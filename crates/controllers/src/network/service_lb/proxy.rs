@@ -71,7 +71,6 @@ impl Proxy {
             }
         }
         books.close(name, |address| !wanted.contains_key(address)).await;
-        books.holders.retain(|_, holder| holder != name);
         books.holders.extend(addresses.iter().map(|address| (*address, name.clone())));
         for (address, rules) in wanted {
             match books.relays.get(&address) {
@@ -82,6 +81,8 @@ impl Proxy {
                 }
             }
         }
+        // Had that failed, the status would still have shown the old ones.
+        books.holders.retain(|address, holder| holder != name || addresses.contains(address));
         // The mode keeps kube-proxy from taking the address for its own.
         let point = |address: &IpAddr| LoadBalancerIngress {
             ip: Some(address.to_string()),
@@ -102,7 +103,9 @@ impl Proxy {
             Ok(address) if self.pool.contains(address) && families.contains(&Family::of(address)) => Ok(address),
             _ => bail!("its loadBalancerIP {text:?} is not in the address pool, or not of its family"),
         });
-        let held = holders.iter().filter(|(_, holder)| *holder == name).map(|(address, _)| *address);
+        let mut held =
+            Vec::from_iter(holders.iter().filter(|(_, holder)| *holder == name).map(|(address, _)| *address));
+        held.sort_by_key(|address| !of_ingress(service).contains(address));
         let known = Vec::from_iter(requested.transpose()?.into_iter().chain(held));
         let choose = |family: Family| {
             let free = self.pool.hosts(family).filter(|address| !holders.contains_key(address));
