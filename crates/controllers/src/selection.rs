@@ -46,6 +46,19 @@ impl Selection {
         self
     }
 
+    /// For a manager that sees only some namespaces. It leaves out any default that needs them all, and refuses such a
+    /// controller that was named.
+    pub fn within_namespaces(mut self) -> Result<Self, SelectionError> {
+        for Registration { name, .. } in Vec::from_iter(self.controllers().filter(|it| it.needs_every_namespace)) {
+            if self.named.contains(name) {
+                return Err(SelectionError(format!("the {name} controller must see every namespace")));
+            }
+            tracing::info!("leaving out {name}, which must see every namespace");
+            self.removed.push(name);
+        }
+        Ok(self)
+    }
+
     /// The controllers, in the order of [`CONTROLLERS`].
     pub fn controllers(&self) -> impl Iterator<Item = &'static Registration> {
         CONTROLLERS.iter().filter(|Registration { name, on_by_default, .. }| {

@@ -54,7 +54,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) async fn run(self, stop: CancellationToken) -> anyhow::Result<()> {
+    pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
+        if !self.namespace.is_empty() {
+            let fitting = self.controllers.within_namespaces();
+            self.controllers =
+                fitting.unwrap_or_else(|error| usage::refuse(format_args!("{error}: drop it, or --namespace")));
+        }
         let Some(manager) = stop.run_until_cancelled(self.prepare()).await.transpose()? else { return Ok(()) };
         tracing::info!(controllers = %self.controllers, dry_run = self.dry_run.then_some(true), "starting");
         let stopping = async {
@@ -105,13 +110,6 @@ impl Run {
         let mut builder = self.admin_address.iter().fold(Manager::builder("lookout"), Builder::admin_address);
         let mut agreement = format!("the controllers {}", self.controllers);
         if !self.namespace.is_empty() {
-            if let Some(controller) = self.controllers.controllers().find(|controller| controller.needs_every_namespace)
-            {
-                usage::refuse(format_args!(
-                    "the {} controller must see every namespace: drop it, or --namespace",
-                    controller.name
-                ));
-            }
             let names = Vec::from_iter(BTreeSet::from_iter(self.namespace.iter().cloned()));
             agreement += &format!(" in {}", names.join(","));
             builder = builder.scope(Scope::namespaces(names));

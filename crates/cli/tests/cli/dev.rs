@@ -95,7 +95,7 @@ async fn controllers_that_are_named_run_upstream_beside_the_others() {
     assert_eq!(dev.end("TERM"), Some(0));
 
     let mut wrong = Running::start(&mut lookout("", "dev --upstream-controllers nonsense"));
-    wrong.stderr.until("\"nonsense\" is not in the list of known controllers");
+    assert!(wrong.stderr.until("is not in the list of known controllers").contains("nonsense"));
     assert_eq!(wrong.child.wait().unwrap().code(), Some(1));
 }
 

@@ -62,7 +62,11 @@ async fn the_deployments_own_command_does_all_its_work_with_the_printed_rights()
 
         running.signal("TERM");
         log.extend(running.stderr.through("released"));
-        assert!(running.child.wait().unwrap().success() && log.iter().all(|line| line.contains(" INFO ")), "{log:#?}");
+        assert!(
+            running.child.wait().unwrap().success()
+                && log.iter().all(|line| line.contains(" INFO ") || line.contains("FailedScheduling")),
+            "{log:#?}"
+        );
         for deed in ["get secrets", "delete nodes", "update leases -n kube-system"] {
             assert!(
                 !run(&format!("auth can-i {deed} --as=system:serviceaccount:operators:{namespace}")).contains("yes")

@@ -32,7 +32,12 @@ pub(crate) fn assert_fails(command: &mut Command, code: i32, causes: &[&str]) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     let said: Vec<_> = stderr
         .lines()
-        .filter(|line| !line.contains(" INFO ") && !line.contains("--help") && !line.is_empty())
+        .filter(|line| {
+            !line.contains(" INFO ")
+                && !line.contains(" WARN no root CA")
+                && !line.contains("--help")
+                && !line.is_empty()
+        })
         .collect();
     let is_clear =
         matches!(said[..], [error] if error.starts_with("error: ") && causes.iter().all(|cause| error.contains(cause)));

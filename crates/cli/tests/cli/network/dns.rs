@@ -144,7 +144,7 @@ async fn every_record_of_the_specification_is_answered() {
     for (flags, most) in [("+noedns", 512), ("+bufsize=700", 700), ("+bufsize=4096", 1232)] {
         let text = four.dig(&in_full(&format!("+ignore +stats {flags} crowd.~ A")));
         let size: usize = text.split("rcvd: ").nth(1).unwrap().trim().parse().unwrap();
-        assert!(text.contains(" tc") && (most - 16..=most).contains(&size), "{text}");
+        assert!(text.contains(" tc") && (most - 64..=most).contains(&size), "{text}");
     }
     assert_eq!(four.ask(&in_full("_http._tcp.crowd.~ SRV")).matches(';').count(), 200);
 

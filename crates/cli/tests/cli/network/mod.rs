@@ -101,10 +101,11 @@ fn a_bad_network_pool_or_port_is_refused_by_name() {
 
 #[test]
 fn manifests_put_vip_on_each_node_with_rights_of_its_own_and_give_dns_a_service() {
-    let kubectl = CLUSTER.kubectl().in_new_namespace().unwrap();
+    let kubectl = CLUSTER.kubectl().in_namespace("printed");
     let (namespace, read) =
         (kubectl.namespace(), |line: &str| kubectl.run(line.split(' ')).unwrap_or_else(|error| error.to_string()));
-    kubectl
+    CLUSTER
+        .kubectl()
         .apply(success(&mut lookout("", &format!("manifests --controllers=replicaset,dns,route,vip -n {namespace}"))))
         .unwrap();
     assert_eq!(
