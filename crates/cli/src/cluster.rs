@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -10,19 +11,25 @@ pub(crate) struct Cluster {
     /// The kubeconfig to use [default: $KUBECONFIG, else ~/.kube/config, else the pod's own account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The context to use [default: the current one]
+    /// The context to use. `watch` takes several [default: the current one]
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    context: Vec<String>,
 }
 
 impl Cluster {
-    pub(crate) async fn connect(&self) -> anyhow::Result<kube::Client> {
-        Ok(self.connection().connect().await?)
+    pub(crate) fn connection(&self) -> Connect {
+        match &mut self.connections()[..] {
+            [(_, only)] => only.clone(),
+            _ => crate::usage::refuse("this command takes one --context"),
+        }
     }
 
-    pub(crate) fn connection(&self) -> Connect {
+    /// Each has its context's name only if there are several.
+    pub(crate) fn connections(&self) -> Vec<(Option<&str>, Connect)> {
         let connect = self.kubeconfig.iter().fold(Connect::default(), Connect::kubeconfig);
-        self.context.iter().fold(connect, Connect::context)
+        let names = BTreeSet::from_iter(self.context.iter().map(String::as_str));
+        let each = names.iter().map(|name| ((names.len() > 1).then_some(*name), connect.clone().context(*name)));
+        if names.is_empty() { vec![(None, connect)] } else { each.collect() }
     }
 }
 

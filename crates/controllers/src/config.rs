@@ -1,5 +1,6 @@
 //! The values that a user has given to settings.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::fs::File;
@@ -10,11 +11,13 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use kube_lookout::controller::ReconcileError;
+use kube_lookout::fleet::Fleet;
 use kube_lookout::{Backoff, Controller};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::cluster::volumes::Provisioners;
+use crate::multicluster::syncer::{Installer, SyncPlugin, installer};
 use crate::setting::{FIRST_RETRY, FromConfig, Key, LONGEST_RETRY, SYNC_TIMEOUT, TIMEOUT, WORKERS};
 use crate::{CONTROLLERS, LoadBalancerProvider, Provisioner, Registration, RouteProvider, Selection};
 
@@ -44,6 +47,7 @@ pub(crate) struct Parts {
     pub(crate) provisioners: Provisioners,
     pub(crate) load_balancers: Option<Arc<dyn LoadBalancerProvider>>,
     pub(crate) routes: Option<Arc<dyn RouteProvider>>,
+    pub(crate) sync_plugins: BTreeMap<&'static str, Installer>,
     folder: PathBuf,
 }
 
@@ -58,6 +62,13 @@ pub(crate) struct Settings<'a> {
     controller: &'a Registration,
     values: Option<&'a Values>,
     parts: &'a Parts,
+    company: &'a Company<'a>,
+}
+
+/// What the controllers that are added to one manager know of each other.
+pub(crate) struct Company<'a> {
+    pub(crate) selection: &'a Selection,
+    pub(crate) members: OnceCell<Fleet>,
 }
 
 impl Config {
@@ -105,6 +116,13 @@ impl Config {
         self
     }
 
+    /// Has `tenant-syncer` sync one more kind. It replaces any plugin that has its [ID](SyncPlugin::ID).
+    #[must_use]
+    pub fn sync_plugin<P: SyncPlugin>(mut self, plugin: P) -> Self {
+        self.parts.sync_plugins.extend([installer(plugin)]);
+        self
+    }
+
     /// Drops the settings of every other controller.
     #[must_use]
     pub fn only(mut self, controllers: &Selection) -> Self {
@@ -127,8 +145,8 @@ impl Config {
         given.collect()
     }
 
-    pub(crate) fn of<'a>(&'a self, controller: &'a Registration) -> Settings<'a> {
-        Settings { controller, values: self.values.get(controller.name), parts: &self.parts }
+    pub(crate) fn of<'a>(&'a self, controller: &'a Registration, company: &'a Company<'a>) -> Settings<'a> {
+        Settings { controller, values: self.values.get(controller.name), parts: &self.parts, company }
     }
 }
 
@@ -198,6 +216,15 @@ pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
 impl<'a> Settings<'a> {
     pub(crate) fn parts(self) -> &'a Parts {
         self.parts
+    }
+
+    pub(crate) fn runs(self, controller: &str) -> bool {
+        self.company.selection.includes(controller)
+    }
+
+    /// The one fleet of ClusterProfiles, however many controllers ask.
+    pub(crate) fn members(self, make: impl FnOnce() -> Fleet) -> Fleet {
+        self.company.members.get_or_init(make).clone()
     }
 
     pub(crate) fn locate(self, path: impl AsRef<Path>) -> PathBuf {

@@ -13,8 +13,11 @@
 
 mod cluster;
 mod config;
+mod definition;
 mod kinds;
+pub mod kubevirt;
 mod lenient;
+mod multicluster;
 mod network;
 mod number;
 mod outcome;
@@ -28,6 +31,7 @@ mod workloads;
 pub use cluster::volumes::{Provisioner, VolumeRequest};
 pub use config::{Config, ConfigError};
 pub use ipnet::IpNet;
+pub use multicluster::syncer;
 pub use network::route::{Hop, Route, RouteProvider, RouteRequest};
 pub use network::service_lb::{BackendNode, LoadBalancerProvider, LoadBalancerRequest, Targets};
 pub use outcome::ProviderError;

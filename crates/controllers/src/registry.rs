@@ -5,6 +5,8 @@ use kube_lookout::Manager;
 
 use crate::cluster::{csr, garbage_collector, namespace, pull_secrets, resource_quota, service_account, volumes};
 use crate::config::Settings;
+use crate::kubevirt::{preset, replica_set, vm, vmi};
+use crate::multicluster::{federation, health, syncer};
 use crate::network::{dns, endpoints, ingress_ip, route, service_lb, vip};
 use crate::workloads::{deployment, disruption, hpa, job, pod_gc, replicaset, scheduler, statefulset};
 use crate::{SelectionError, Setting};
@@ -34,6 +36,14 @@ pub const CONTROLLERS: &[Registration] = &[
     ingress_ip::REGISTRATION,
     route::REGISTRATION,
     vip::REGISTRATION,
+    health::REGISTRATION,
+    federation::namespaces::REGISTRATION,
+    federation::ingresses::REGISTRATION,
+    syncer::REGISTRATION,
+    vm::REGISTRATION,
+    vmi::REGISTRATION,
+    replica_set::REGISTRATION,
+    preset::REGISTRATION,
 ];
 
 /// A controller that can be selected by name.

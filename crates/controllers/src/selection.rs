@@ -1,8 +1,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kube_lookout::Manager;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube_lookout::manager::Builder;
+use kube_lookout::{Manager, Scope};
 
+use crate::config::Company;
+use crate::kubevirt::POD_LABEL;
 use crate::{CONTROLLERS, Config, Registration};
 
 /// Some controllers, parsed from a list such as `*,scheduler,-replicaset`: `*` is the defaults, and `-` removes one.
@@ -71,14 +76,30 @@ impl Selection {
         self.controllers().any(|controller| controller.name == name)
     }
 
+    /// The custom resources that must be installed for them, each once.
+    pub fn definitions(&self) -> Vec<CustomResourceDefinition> {
+        let mut definitions = Vec::from_iter(self.controllers().flat_map(Registration::definitions));
+        definitions.sort_by(|one, other| one.metadata.name.cmp(&other.metadata.name));
+        definitions.dedup();
+        definitions
+    }
+
+    /// Gives a manager that will run only these its scope, and has it cache no more of that than they need.
+    pub fn narrow(&self, builder: Builder, scope: Scope) -> Builder {
+        let only_launchers = self.controllers().all(|controller| controller.group == "kubevirt");
+        let launchers = scope.clone().labels(POD_LABEL).ok().filter(|_| only_launchers);
+        launchers.into_iter().fold(builder.scope(scope), Builder::cache::<Pod>)
+    }
+
     /// Adds them to a manager, which must cache the kinds that they watch.
     pub fn add_to(&self, manager: &Manager, config: &Config) -> Result<(), StartError> {
         if self.includes("service-lb") && self.includes("ingress-ip") {
             let source = "service-lb gives addresses to the same Services, and the two would fight".into();
             return Err(StartError { controller: "ingress-ip", source });
         }
+        let company = Company { selection: self, members: Default::default() };
         self.controllers().try_for_each(|controller| {
-            let added = (controller.add_to)(manager, config.of(controller));
+            let added = (controller.add_to)(manager, config.of(controller, &company));
             added.map_err(|cause| StartError { controller: controller.name, source: cause.into() })
         })
     }

@@ -13,6 +13,7 @@
 //! | [`controller`] | Run a reconcile function for each key that needs it |
 //! | [`election`] | Choose the replica that acts, for the cluster or for each shard |
 //! | [`webhook`], [`admin`] | Serve admission and conversion; serve metrics, health and the inspector |
+//! | [`fleet`] | Do the same across many clusters |
 //! | [`manager`] | Run all of these together |
 //!
 //! To write an operator, begin at [`Manager`]. The lower stages can also be used alone:
@@ -43,6 +44,7 @@ pub mod context;
 pub mod controller;
 pub mod election;
 pub mod events;
+pub mod fleet;
 pub mod informer;
 mod listener;
 pub mod manager;

@@ -1,8 +1,10 @@
 //! `lookout dev`
 
+mod definitions;
 mod manifests;
 mod progress;
 mod storage;
+mod tenants;
 mod unserved;
 mod upstream;
 
@@ -35,8 +37,12 @@ pub(crate) struct Dev {
     /// How many simulated nodes to have
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(..=5000))]
     nodes: u16,
+    /// Also start this many tenants, each an API server whose workloads run in this cluster
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=20))]
+    tenants: u8,
+
     /// Start etcd and kube-apiserver alone, with no nodes or controllers
-    #[arg(long, conflicts_with_all = ["nodes", "controllers", "config", "upstream_controllers"])]
+    #[arg(long, conflicts_with_all = ["nodes", "tenants", "controllers", "config", "upstream_controllers"])]
     bare: bool,
     /// Apply a file or folder of manifests once the cluster is up; `-` is standard input. Repeatable
     #[arg(long, value_name = "FILE", num_args = 1..)]
@@ -71,9 +77,12 @@ impl Dev {
                 self.controllers = self.controllers.without(controller);
             }
         }
+        if self.tenants > 0 {
+            self.controllers = format!("{},tenant-syncer", self.controllers.as_list()).parse()?;
+        }
         let Some(config) = stop.run_until_cancelled(self.config.read()).await.transpose()? else { return Ok(()) };
         let Some(started) = stop.run_until_cancelled(self.start_servers()).await else { return Ok(()) };
-        let (plane, manifests) = started?;
+        let (plane, tenants, manifests) = started?;
         let mut upstream = upstream::start(&plane, &self.upstream_controllers)?;
 
         let config =
@@ -84,8 +93,8 @@ impl Dev {
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
-            ended = server_failure(&plane, &mut upstream) => Err(ended),
-            failed = self.serve(&plane, manifests, &mut services) => failed,
+            ended = server_failure(&plane, &tenants, &mut upstream) => Err(ended),
+            failed = self.serve(&plane, &tenants, manifests, &mut services) => failed,
         };
         services.stop.cancel();
         _ = timeout(STOP_DEADLINE, services.tasks.join_all()).await;
@@ -94,22 +103,28 @@ impl Dev {
         outcome
     }
 
-    async fn start_servers(&self) -> anyhow::Result<(ControlPlane, Manifests)> {
+    async fn start_servers(&self) -> anyhow::Result<(ControlPlane, Vec<ControlPlane>, Manifests)> {
         let builder = ControlPlane::builder().service_account_admission(self.runs("serviceaccount"));
-        let builder = self.dir.iter().fold(builder, |builder, dir| builder.directory(dir));
         let builder =
             self.kubernetes_version.iter().fold(builder, |builder, version| builder.kubernetes_version(version));
-        let paths = self.apply.clone();
+        let (paths, dir, count) = (self.apply.clone(), self.dir.clone(), self.tenants);
         let start = move || {
             let manifests = Manifests::read(&paths)?;
             tracing::info!("starting etcd and kube-apiserver");
-            Ok((builder.start()?, manifests))
+            let plane = dir.iter().fold(builder.clone(), |builder, dir| builder.directory(dir)).start()?;
+            Ok((plane, tenants::start(&builder, dir.as_deref(), count)?, manifests))
         };
         spawn_blocking(start).await?
     }
 
     /// Returns only on failure.
-    async fn serve(&self, plane: &ControlPlane, manifests: Manifests, services: &mut Services) -> anyhow::Result<()> {
+    async fn serve(
+        &self,
+        plane: &ControlPlane,
+        tenants: &[ControlPlane],
+        manifests: Manifests,
+        services: &mut Services,
+    ) -> anyhow::Result<()> {
         let _metrics = if self.bare {
             SimulatedMetrics::unregister(services.client.clone()).await?;
             None
@@ -117,7 +132,10 @@ impl Dev {
             Some(SimulatedMetrics::start(plane).await?)
         };
         if !self.bare {
-            let ready = self.start_services(services);
+            let ready = async {
+                self.start_services(services).await?;
+                tenants::attach(tenants, services).await
+            };
             timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
         }
         // From before the manifests, so that no step of their pods is missed.
@@ -126,7 +144,9 @@ impl Dev {
 
         let kubectl = plane.kubectl();
         let applied = spawn_blocking(move || manifests.apply(&kubectl)).await??;
-        output::print(applied + &instructions(&plane.export_kubeconfig()?, &plane.binaries().kubectl)).await?;
+        let of_tenants = tenants::instructions(tenants)?;
+        output::print(applied + &of_tenants + &instructions(&plane.export_kubeconfig()?, &plane.binaries().kubectl))
+            .await?;
         if let Some(progress) = progress {
             let stop = services.stop.clone();
             services.tasks.spawn(async move { stop.run_until_cancelled(progress).await.unwrap_or(Ok(())) });
@@ -141,6 +161,7 @@ impl Dev {
         &self,
         Services { config, client, informers, tasks, stop }: &mut Services,
     ) -> anyhow::Result<()> {
+        definitions::install(client, self.controllers.definitions()).await?;
         let manager = Manager::builder("lookout").client(client.clone()).informers(informers.clone()).build().await?;
         self.controllers.add_to(&manager, config)?;
         let stopped = stop.clone().cancelled_owned();
@@ -148,6 +169,7 @@ impl Dev {
         tokio::spawn(unserved::warn(informers, &|name| self.runs(name)));
 
         let nodes = SimulatedNodes::new(client.clone(), informers);
+        let nodes = if self.runs("vmi") { nodes.booting_guests() } else { nodes };
         let (running, stopped) = (nodes.clone(), stop.clone().cancelled_owned());
         tasks.spawn(async move { Ok(running.run(stopped).await?) });
         nodes.add((1..=self.nodes).map(|number| format!("node-{number}"))).await?;
@@ -168,9 +190,14 @@ impl Dev {
     }
 }
 
-async fn server_failure(plane: &ControlPlane, upstream: &mut [Upstream]) -> anyhow::Error {
+async fn server_failure(plane: &ControlPlane, tenants: &[ControlPlane], upstream: &mut [Upstream]) -> anyhow::Error {
     loop {
-        match plane.check_running().and_then(|()| upstream.iter_mut().try_for_each(Upstream::check_running)) {
+        match tenants
+            .iter()
+            .chain([plane])
+            .try_for_each(ControlPlane::check_running)
+            .and_then(|()| upstream.iter_mut().try_for_each(Upstream::check_running))
+        {
             Ok(()) => sleep(HEALTH_INTERVAL).await,
             Err(error) => return error.into(),
         }

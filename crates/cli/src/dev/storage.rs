@@ -59,8 +59,7 @@ impl Provisioner for Folders {
 pub(super) async fn install_class(client: kube::Client) -> anyhow::Result<()> {
     let classes = Api::<StorageClass>::all(client);
     if classes.list_metadata(&Default::default()).await?.items.is_empty() {
-        let metadata =
-            json!({"name": "standard", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
+        let metadata = json!({"name": "standard", "labels": {"tenancy.x-k8s.io/super.public": "true"}, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
         let class = serde_json::from_value(json!({"metadata": metadata, "provisioner": PROVISIONER}))?;
         classes.create(&PostParams::default(), &class).await.context("cannot create the default StorageClass")?;
     }

@@ -43,8 +43,7 @@ impl Manifests {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
         usage::require_some(&self.controllers);
         let config = self.config.read().await?;
-        let mut objects: Vec<_> =
-            self.controllers.controllers().flat_map(Registration::definitions).map(|it| json!(it)).collect();
+        let mut objects: Vec<_> = self.controllers.definitions().iter().map(|it| json!(it)).collect();
         if !self.crds_only {
             // Deleting the manifests must not try to delete one of the cluster's own.
             let is_built_in = ["default", "kube-system", "kube-public", "kube-node-lease"].contains(&&*self.namespace);

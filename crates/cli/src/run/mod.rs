@@ -107,13 +107,15 @@ impl Run {
 
     fn builder(&self) -> Builder {
         usage::require_some(&self.controllers);
-        let mut builder = self.admin_address.iter().fold(Manager::builder("lookout"), Builder::admin_address);
+        let mut scope = Scope::all_namespaces();
+        let builder = self.admin_address.iter().fold(Manager::builder("lookout"), Builder::admin_address);
         let mut agreement = format!("the controllers {}", self.controllers);
         if !self.namespace.is_empty() {
             let names = Vec::from_iter(BTreeSet::from_iter(self.namespace.iter().cloned()));
             agreement += &format!(" in {}", names.join(","));
-            builder = builder.scope(Scope::namespaces(names));
+            scope = Scope::namespaces(names);
         }
+        let builder = self.controllers.narrow(builder, scope);
         let builder = self.replicas.election(agreement).into_iter().fold(builder, Builder::election);
         if self.dry_run { builder.dry_run() } else { builder }
     }

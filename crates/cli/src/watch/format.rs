@@ -34,6 +34,21 @@ pub(super) enum Record {
     Live,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    /// `None` if only one is watched.
+    pub(super) cluster: Option<&'a str>,
+    pub(super) show_kinds: bool,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    record: &'a Record,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<&'a str>,
+}
+
 pub(super) struct Printer {
     format: Format,
     show_managed_fields: bool,
@@ -42,13 +57,13 @@ pub(super) struct Printer {
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, show_managed_fields: bool, show_kinds: bool) -> Self {
-        Self { format, show_managed_fields, table: Table::new(show_kinds), unprinted: 0 }
+    pub(super) fn new(format: Format, show_managed_fields: bool, show_clusters: bool) -> Self {
+        Self { format, show_managed_fields, table: Table::new(show_clusters), unprinted: 0 }
     }
 
     /// One object that cannot be printed does not end the watch.
-    pub(super) fn render(&mut self, event: &Event<Value>) -> String {
-        self.try_render(event).unwrap_or_else(|error| {
+    pub(super) fn render(&mut self, origin: Origin<'_>, event: &Event<Value>) -> String {
+        self.try_render(origin, event).unwrap_or_else(|error| {
             tracing::error!("an event is left out: {error}");
             self.unprinted += 1;
             String::new()
@@ -60,17 +75,18 @@ impl Printer {
         Ok(())
     }
 
-    fn try_render(&mut self, event: &Event<Value>) -> anyhow::Result<String> {
+    fn try_render(&mut self, origin: Origin<'_>, event: &Event<Value>) -> anyhow::Result<String> {
         let subject = event.objects().last();
         if self.format == Format::None && subject.is_some() {
             return Ok(String::new());
         }
         let Some(record) = self.record(event)? else { return Ok(String::new()) };
+        let line = Line { record: &record, cluster: origin.cluster };
         Ok(match self.format {
-            Format::Json | Format::None => serde_json::to_string(&record)? + "\n",
-            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(&record)?),
-            Format::Table => self.table.row(&record, subject),
-            Format::Diff => diff(&record, subject),
+            Format::Json | Format::None => serde_json::to_string(&line)? + "\n",
+            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(&line)?),
+            Format::Table => self.table.row(origin, &record, subject),
+            Format::Diff => diff(origin, &record, subject),
         })
     }
 

@@ -9,14 +9,16 @@ mod text;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::StreamExt;
+use futures::stream::TryReadyChunksError;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use kube_lookout::client::Connect;
 use kube_lookout::selector::{FieldSelector, LabelSelector};
 use kube_lookout::{Informers, Scope};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::events::Watched;
-use self::format::{Format, Printer};
+use self::format::{Format, Origin, Printer};
 use self::target::Targets;
 use crate::cluster::Cluster;
 use crate::{duration, output};
@@ -85,32 +87,45 @@ impl Watch {
     }
 
     async fn follow(&self, targets: &Targets, stop: &CancellationToken) -> anyhow::Result<()> {
-        let Some(watched) = stop.run_until_cancelled(self.sync_in_time(targets)).await.transpose()? else {
-            return Ok(());
+        let connections = self.cluster.connections();
+        let mut printer = Printer::new(self.output, self.show_managed_fields, connections.len() > 1);
+        // Each cluster is followed from its own first sync, so that a slow one delays no other.
+        let of_cluster = |(cluster, connection)| {
+            let events = move |watched: Watched| {
+                let show_kinds = watched.has_several_resources();
+                watched.into_events(self.exit_after_sync).map(move |event| Ok((Origin { cluster, show_kinds }, event)))
+            };
+            let named = move |error: anyhow::Error| match cluster {
+                Some(name) => error.context(format!("in the context {name}")),
+                None => error,
+            };
+            Box::pin(self.sync_in_time(connection, targets).map_ok(events).map_err(named).try_flatten_stream())
         };
-        let mut printer = Printer::new(self.output, self.show_managed_fields, watched.has_several_resources());
-        let mut batches = std::pin::pin!(watched.into_events(self.exit_after_sync).ready_chunks(BATCH));
+        let mut batches = stream::select_all(connections.into_iter().map(of_cluster)).try_ready_chunks(BATCH);
         while let Some(events) = stop.run_until_cancelled(batches.next()).await.flatten() {
-            let text: String = events.iter().map(|event| printer.render(event)).collect();
+            let (events, failure) =
+                events.map_or_else(|TryReadyChunksError(events, error)| (events, Some(error)), |it| (it, None));
+            let text: String = events.iter().map(|(origin, event)| printer.render(*origin, event)).collect();
             if !text.is_empty() {
                 output::print(text).await?;
             }
+            failure.map_or(Ok(()), Err)?;
         }
         printer.finish()
     }
 
-    async fn sync_in_time(&self, targets: &Targets) -> anyhow::Result<Watched> {
+    async fn sync_in_time(&self, connection: Connect, targets: &Targets) -> anyhow::Result<Watched> {
         let limit = if self.exit_after_sync && !self.timeout.is_zero() { self.timeout } else { Duration::MAX };
         let mut obstacle = Obstacle { latest: None, is_logged: !self.exit_after_sync };
-        let synced = timeout(limit, self.sync(targets, &mut obstacle)).await;
+        let synced = timeout(limit, self.sync(connection, targets, &mut obstacle)).await;
         synced.unwrap_or_else(|_| {
             let cause = obstacle.latest.as_deref().unwrap_or("the server has not finished answering");
             Err(anyhow!("not synced after {limit:?}: {cause}"))
         })
     }
 
-    async fn sync(&self, targets: &Targets, obstacle: &mut Obstacle) -> anyhow::Result<Watched> {
-        let client = self.cluster.connect().await?;
+    async fn sync(&self, connection: Connect, targets: &Targets, obstacle: &mut Obstacle) -> anyhow::Result<Watched> {
+        let client = connection.connect().await?;
         let resources = targets.resolve(&client, self.wait_for_resource, obstacle).await?;
         let scope = self.scope(client.default_namespace(), targets.name())?;
         let watched = Watched::new(&Informers::new(client), resources, &scope);

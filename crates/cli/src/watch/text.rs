@@ -4,7 +4,7 @@ use kube_lookout::Object;
 use serde_json::Value;
 
 use super::difference::{Difference, differences};
-use super::format::Record;
+use super::format::{Origin, Record};
 use crate::output::printable;
 
 /// A change of more fields, or of longer values, is shown by its paths alone.
@@ -13,34 +13,35 @@ const LONGEST_DETAIL: usize = 100;
 
 /// Rows are printed as they come, so a column widens when a value needs it and stays that wide.
 pub(super) struct Table {
-    show_kinds: bool,
-    widths: [usize; 4],
+    show_clusters: bool,
+    widths: [usize; 5],
     has_heading: bool,
 }
 
 impl Table {
-    pub(super) fn new(show_kinds: bool) -> Self {
-        Self { show_kinds, widths: [8, 8, 12, 24], has_heading: false }
+    pub(super) fn new(show_clusters: bool) -> Self {
+        Self { show_clusters, widths: [8, 12, 8, 12, 24], has_heading: false }
     }
 
-    pub(super) fn row(&mut self, record: &Record, subject: Option<&Object<Value>>) -> String {
-        let name =
-            subject.map(|object| if self.show_kinds { qualified(object, object.name()) } else { object.name().into() });
+    pub(super) fn row(&mut self, origin: Origin<'_>, record: &Record, subject: Option<&Object<Value>>) -> String {
+        let name = subject
+            .map(|object| if origin.show_kinds { qualified(object, object.name()) } else { object.name().into() });
         let (namespace, name) = (subject.map_or("", Object::namespace), name.unwrap_or_default());
         let detail = match record {
             Record::Modified { object, old } => summary(&differences(old, object)),
             _ => remark(record),
         };
-        let row = self.line([&clock(), label(record), namespace, &name], &detail);
+        let row = self.line([&clock(), origin.cluster.unwrap_or_default(), label(record), namespace, &name], &detail);
         match std::mem::replace(&mut self.has_heading, true) {
             true => row,
-            false => self.line(["TIME", "EVENT", "NAMESPACE", "NAME"], "DETAIL") + &row,
+            false => self.line(["TIME", "CLUSTER", "EVENT", "NAMESPACE", "NAME"], "DETAIL") + &row,
         }
     }
 
-    fn line(&mut self, cells: [&str; 4], detail: &str) -> String {
+    fn line(&mut self, cells: [&str; 5], detail: &str) -> String {
         let mut line = String::new();
-        for (cell, width) in cells.into_iter().zip(&mut self.widths) {
+        let is_shown = |(column, _): &(usize, _)| *column != 1 || self.show_clusters;
+        for (_, (cell, width)) in cells.into_iter().zip(&mut self.widths).enumerate().filter(is_shown) {
             *width = cell.chars().count().max(*width);
             line += &format!("{cell:width$}  ");
         }
@@ -48,9 +49,10 @@ impl Table {
     }
 }
 
-pub(super) fn diff(record: &Record, subject: Option<&Object<Value>>) -> String {
+pub(super) fn diff(origin: Origin<'_>, record: &Record, subject: Option<&Object<Value>>) -> String {
     let name = subject.map(|object| qualified(object, &object.key().to_string())).unwrap_or_default();
-    let mut heading = vec![clock(), label(record).into(), name, remark(record)];
+    let mut heading =
+        vec![clock(), origin.cluster.unwrap_or_default().into(), label(record).into(), name, remark(record)];
     heading.retain(|word| !word.is_empty());
     let mut lines = vec![heading.join(" ")];
     if let Record::Modified { object, old } = record {

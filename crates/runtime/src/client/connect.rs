@@ -29,9 +29,19 @@ const AGENT: &str = concat!("lookout/", env!("CARGO_PKG_VERSION"));
 #[must_use]
 pub struct Connect {
     kubeconfig: Option<PathBuf>,
+    untrusted: Option<Concealed>,
     context: Option<String>,
     program: Option<String>,
     rate_limit: Option<(f64, NonZeroU32)>,
+}
+
+#[derive(Clone)]
+struct Concealed(Vec<u8>);
+
+impl std::fmt::Debug for Concealed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 /// Why no client could be built.
@@ -43,6 +53,14 @@ impl Connect {
     /// Reads this file, and no other.
     pub fn kubeconfig(self, path: impl Into<PathBuf>) -> Self {
         Self { kubeconfig: Some(path.into()), ..self }
+    }
+
+    /// Uses this kubeconfig, of up to 1 MiB, and no file. It is refused if it has `exec` or `auth-provider`, or names a file,
+    /// since whoever wrote it could then run a program or send out this process's own credentials.
+    ///
+    /// It still chooses the address, so it can make this process connect to anything that it can reach.
+    pub fn untrusted(self, kubeconfig: impl Into<Vec<u8>>) -> Self {
+        Self { untrusted: Some(Concealed(kubeconfig.into())), ..self }
     }
 
     /// Uses this context instead of the current one.
@@ -64,7 +82,7 @@ impl Connect {
 
     /// The certificates that the server is checked against, in PEM form. `None` if those are the system's.
     pub async fn root_ca(&self) -> Result<Option<String>, ConnectError> {
-        let config = kubeconfig::find(self.kubeconfig.clone(), self.context.clone()).await?;
+        let config = self.find().await?;
         let pem = |der: &Vec<u8>| {
             let lines = der.chunks(48).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
             format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
@@ -72,13 +90,20 @@ impl Connect {
         Ok(config.root_cert.map(|certificates| certificates.iter().map(pem).collect()))
     }
 
+    async fn find(&self) -> Result<kube::Config, ConnectError> {
+        match &self.untrusted {
+            Some(Concealed(bytes)) => super::untrusted::load(bytes, self.context.clone()).await,
+            None => kubeconfig::find(self.kubeconfig.clone(), self.context.clone()).await,
+        }
+    }
+
     /// Builds a client. No request is made yet.
     pub async fn connect(self) -> Result<Client, ConnectError> {
         let limiter = self.rate_limit.map(limiter).transpose()?.map(Into::into);
-        let agent = self.program.map_or(AGENT.into(), |program| format!("{program} {AGENT}"));
+        let agent = self.program.as_ref().map_or(AGENT.into(), |program| format!("{program} {AGENT}"));
         let agent =
             HeaderValue::try_from(&agent).map_err(|_| ConnectError(format!("{agent:?} cannot be a User-Agent")))?;
-        let mut config = kubeconfig::find(self.kubeconfig, self.context).await?;
+        let mut config = self.find().await?;
         config.headers.push((USER_AGENT, agent));
 
         let (url, namespace) = (without_login(&config.cluster_url), config.default_namespace.clone());

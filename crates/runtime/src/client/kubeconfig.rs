@@ -24,22 +24,25 @@ pub(super) async fn find(file: Option<PathBuf>, context: Option<String>) -> Resu
     let mut merged = Kubeconfig::default();
     for file in &files {
         let next = Kubeconfig::read_from(file).map(without_blanks);
-        merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &error))?;
+        merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &cause_of(&error)))?;
     }
-    if let Some(user) = missing_user(&merged, context.as_ref()) {
-        return Err(ConnectError(format!("cannot use kubeconfig {}: it has no user named {user:?}", list(&files))));
+    choose(merged, context).await.map_err(|cause| unusable(&files, &cause))
+}
+
+pub(super) async fn choose(kubeconfig: Kubeconfig, context: Option<String>) -> Result<Config, String> {
+    if let Some(user) = missing_user(&kubeconfig, context.as_ref()) {
+        return Err(format!("it has no user named {user:?}"));
     }
-    let named_proxy = named_proxy(&merged, context.as_ref());
+    let named_proxy = named_proxy(&kubeconfig, context.as_ref());
     let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let mut config =
-        Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| unusable(&files, &error))?;
+    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| cause_of(&error))?;
     // As in kubectl, only a proxy from the environment is subject to NO_PROXY, and it does not apply to this machine.
     config.proxy_url = named_proxy.or(config.proxy_url.take().filter(|_| !is_loopback(&config.cluster_url)));
     Ok(config)
 }
 
 /// kubectl writes empty text for what is unset.
-fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
+pub(super) fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
     let clear = |text: &mut Option<String>| _ = text.take_if(|text| text.is_empty());
     // kube has already put the kubeconfig's folder in front of each path.
     let clear_path =
@@ -86,16 +89,19 @@ fn default_paths() -> Vec<PathBuf> {
     }
 }
 
-fn unusable(files: &[impl AsRef<Path>], error: &KubeconfigError) -> ConnectError {
-    let cause = match error {
+fn unusable(files: &[impl AsRef<Path>], cause: &str) -> ConnectError {
+    ConnectError(format!("cannot use kubeconfig {}: {cause}", list(files)))
+}
+
+fn cause_of(error: &KubeconfigError) -> String {
+    match error {
         KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
         KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
         KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
         KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster named {name:?}"),
         // Later lines quote the file, which holds credentials.
         _ => report(error).lines().next().unwrap_or_default().into(),
-    };
-    ConnectError(format!("cannot use kubeconfig {}: {cause}", list(files)))
+    }
 }
 
 fn list(files: &[impl AsRef<Path>]) -> String {

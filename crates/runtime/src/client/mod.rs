@@ -14,6 +14,7 @@ mod session;
 mod socket;
 pub(crate) mod traffic;
 pub(crate) mod transport;
+mod untrusted;
 
 pub(crate) use batched::Lists;
 pub use connect::{Connect, ConnectError};

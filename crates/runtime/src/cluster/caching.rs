@@ -8,7 +8,7 @@ use crate::Scope;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Caching {
-    pub(super) scope: Option<Scope>,
+    pub(crate) scope: Option<Scope>,
     pub(super) is_cached: bool,
     pub(super) is_optional: bool,
 }

@@ -1,7 +1,7 @@
 //! What a key keeps from one pass to the next.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
@@ -13,6 +13,7 @@ use super::send::Doubt;
 use crate::Object;
 use crate::cache::stable_hash;
 use crate::cluster::{Cache, Interest, Lens, Registration, Wake};
+use crate::fleet::Member;
 
 pub(crate) struct Memory {
     pub(super) waker: Arc<dyn Wake>,
@@ -33,6 +34,7 @@ pub(super) struct Remembered {
     pub(super) doubts: Vec<Doubt>,
     pub(super) expectations: Vec<Expectation>,
     pub(super) operation: Option<Box<Operation>>,
+    pub(super) abroad: Vec<(Weak<Member>, Arc<Memory>, u64)>,
     /// Of operations, by their ids.
     pub(super) results: HashMap<u64, (Arc<dyn Any + Send + Sync>, u64)>,
 }
@@ -61,6 +63,7 @@ impl Memory {
         inner.reads.retain(|_, (_, pass)| *pass == latest);
         inner.applied.retain(|_, (_, pass)| *pass == latest);
         inner.results.retain(|_, (_, pass)| *pass == latest);
+        inner.abroad.retain(|(.., pass)| *pass == latest);
         inner.doubts.retain(|doubt| doubt.pass == latest);
         inner.operation.take_if(|operation| operation.is_abandoned(latest));
     }
@@ -93,6 +96,7 @@ impl Memory {
 
     /// An operation may hold a context, and so this very memory: dropping it is not enough.
     pub(crate) fn clear(&self) {
-        let _forgotten = std::mem::take(&mut *self.lock());
+        let forgotten = std::mem::take(&mut *self.lock());
+        forgotten.abroad.iter().for_each(|(_, memory, _)| memory.clear());
     }
 }

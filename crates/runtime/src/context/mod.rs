@@ -1,5 +1,6 @@
 //! What a reconciler reads and writes through.
 
+mod abroad;
 mod answer;
 mod apply;
 mod authorship;

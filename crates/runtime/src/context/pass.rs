@@ -37,7 +37,7 @@ pub(crate) struct Pass {
     pub(super) home: Option<String>,
     pub(super) recorder: Recorder,
     /// `None` if no one will look.
-    pub(crate) trail: Mutex<Option<Trail>>,
+    pub(crate) trail: Arc<Mutex<Option<Trail>>>,
     /// The object being reconciled, as it was read or last written. `None` if the key is not an object's.
     pub(super) subject: Mutex<Option<Object<()>>>,
     /// The children that it has applied or created.
@@ -45,10 +45,13 @@ pub(crate) struct Pass {
     pub(super) in_flight: TaskTracker,
     pub(super) written: Mutex<Written>,
     /// Signalled by a read that must wait for a cache.
-    pub(crate) parked: Notify,
+    pub(crate) parked: Arc<Notify>,
     pub(super) awaits_operation: AtomicBool,
     /// Whether an expectation has kept the reconciler from being called.
     pub(super) is_held: AtomicBool,
+    pub(super) is_dry_run: bool,
+    /// Its parts in other clusters, which end with it.
+    pub(super) visits: Mutex<Vec<Arc<Pass>>>,
 }
 
 /// What the writes of a pass came to.
@@ -63,23 +66,29 @@ pub(crate) struct Written {
 }
 
 impl Pass {
-    pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>, Warrant { tenure, home }: Warrant) -> Arc<Self> {
+    pub(crate) fn begin(host: Arc<Host>, memory: Arc<Memory>, warrant: Warrant) -> Arc<Self> {
         memory.lock().passes += 1;
-        Arc::new(Self {
+        Arc::new(Self::new(host, memory, warrant))
+    }
+
+    pub(super) fn new(host: Arc<Host>, memory: Arc<Memory>, Warrant { tenure, home }: Warrant) -> Self {
+        Self {
+            is_dry_run: host.cluster.terms.is_dry_run,
+            visits: Mutex::default(),
             recorder: host.recorder.during(tenure.clone()),
             host,
             memory,
             tenure,
             home,
-            trail: Mutex::default(),
+            trail: Arc::default(),
             subject: Mutex::default(),
             kept: Mutex::default(),
             in_flight: TaskTracker::new(),
             written: Mutex::default(),
-            parked: Notify::new(),
+            parked: Arc::default(),
             awaits_operation: AtomicBool::new(false),
             is_held: AtomicBool::new(false),
-        })
+        }
     }
 
     pub(super) fn note_read(&self, note: impl FnOnce() -> (String, String)) {
@@ -103,7 +112,16 @@ impl Pass {
         if has_succeeded && !self.is_held.load(Ordering::Relaxed) {
             self.memory.keep_only_latest();
         }
-        std::mem::take(&mut self.written.lock())
+        let (mut written, visits) =
+            (std::mem::take(&mut *self.written.lock()), std::mem::take(&mut *self.visits.lock()));
+        for visit in visits {
+            let abroad = Box::pin(visit.end(has_succeeded)).await;
+            written.stamps.extend(abroad.stamps);
+            written.changes.extend(abroad.changes);
+            written.last = written.last.or(abroad.last);
+            written.was_outdated |= abroad.was_outdated;
+        }
+        written
     }
 
     pub(crate) fn is_waiting(&self) -> bool {

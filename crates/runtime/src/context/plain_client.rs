@@ -10,7 +10,7 @@ use super::Pass;
 
 impl Pass {
     pub(super) fn plain_client(&self) -> kube::Client {
-        let (client, is_dry_run) = (self.host.cluster.server.client.clone(), self.host.cluster.terms.is_dry_run);
+        let (client, is_dry_run) = (self.host.cluster.server.client.clone(), self.is_dry_run);
         if self.tenure.is_sure() && self.tenure.since.is_none() && !is_dry_run {
             return client;
         }

@@ -98,7 +98,7 @@ impl Pass {
     }
 
     async fn carry_out(&self, write: Write) -> Result<Value> {
-        if self.host.cluster.terms.is_dry_run {
+        if self.is_dry_run {
             tracing::info!("dry run: would {}", write.call.step());
             return self.transmit(&write.call.into_dry_run()).await;
         }

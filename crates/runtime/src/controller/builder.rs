@@ -215,6 +215,11 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
         self
     }
 
+    pub(crate) fn with_workers_for_each_tenant(mut self) -> Self {
+        self.settings.are_workers_per_tenant = true;
+        self
+    }
+
     /// How long a pass may take before it is cancelled and counts as failed. The default is 5 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;

@@ -29,6 +29,8 @@ use crate::tenure::Tenure;
 /// A write that finds its object changed or gone means only that the cache was behind, until it has happened this many times in a row.
 const QUIET_CONFLICTS: u32 = 8;
 
+const TENANTS_AT_ONCE: usize = 16;
+
 pub(super) trait Key: Hash + Eq + Clone + Debug + Send + Sync + 'static {}
 
 impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Key for K {}
@@ -74,6 +76,11 @@ impl<K: Key> Engine<K> {
         let Settings { name, placement, home, when, limiter, retry_limit, tenant, workers, timeout, .. } = settings;
         let share = host.cluster.terms.share.clone().filter(|_| placement == Placement::Sharded);
         let (queue, gate) = (WorkQueue::metered(limiter, tenant), Gate::new(share.zip(home)));
+        let mut workers = workers.get();
+        if settings.are_workers_per_tenant {
+            queue.limit_each_tenant(workers);
+            workers = workers.saturating_mul(TENANTS_AT_ONCE);
+        }
         Arc::new_cyclic(|this: &Weak<Self>| {
             let this = this.clone();
             let activity = move || {
@@ -81,7 +88,7 @@ impl<K: Key> Engine<K> {
                 let keys = this.known.lock().len();
                 Some(Activity { queue: this.queue.reading()?, keys, is_acting: this.gate.is_open() })
             };
-            let monitor = Arc::new(Monitor::new(name, placement, workers.get(), timeout, Box::new(activity)));
+            let monitor = Arc::new(Monitor::new(name, placement, workers, timeout, Box::new(activity)));
             Self { queue, gate, monitor, host, handler, known: Mutex::default(), when, retry_limit }
         })
     }

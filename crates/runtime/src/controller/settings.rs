@@ -29,6 +29,7 @@ pub(super) struct Settings<K> {
     pub(super) retry_limit: u32,
     pub(super) tenant: Option<TenantHasher<K>>,
     pub(super) workers: NonZeroUsize,
+    pub(super) are_workers_per_tenant: bool,
     pub(super) timeout: Duration,
     pub(super) sync_timeout: Option<Duration>,
 }
@@ -47,6 +48,7 @@ impl<K> Settings<K> {
             retry_limit: u32::MAX,
             tenant: None,
             workers: const { NonZeroUsize::new(5).unwrap() },
+            are_workers_per_tenant: false,
             timeout: Duration::from_secs(300),
             sync_timeout: None,
         }

@@ -7,6 +7,7 @@ use parking_lot::RwLockReadGuard;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+use super::Resync;
 use super::factory::Watch;
 use super::shared::Shared;
 use super::{Failure, Index, SelectorIndex, State, Subscription};
@@ -20,6 +21,7 @@ use crate::{Object, Query, ResourceType};
 /// Reads never wait for the network, and never see half of an update or relist.
 pub struct Informer<T> {
     watch: Arc<Watch>,
+    resync: Option<Resync>,
     decodes_to: PhantomData<fn() -> T>,
 }
 
@@ -57,7 +59,7 @@ pub enum SyncError {
 
 impl<T> Informer<T> {
     pub(super) fn new(watch: Arc<Watch>) -> Self {
-        Self { watch, decodes_to: PhantomData }
+        Self { watch, resync: None, decodes_to: PhantomData }
     }
 
     /// The resource that it watches.
@@ -176,12 +178,18 @@ impl<T> Informer<T> {
 
     /// Follows the cache from its present state on.
     pub fn subscribe(&self) -> Subscription<T> {
-        Subscription::new(self.clone(), self.watch.default_resync())
+        Subscription::new(self.clone(), self.resync.clone().unwrap_or_else(|| self.watch.default_resync()))
     }
 
     /// The same cache, with objects that decode to another type.
     pub fn cast<V>(&self) -> Informer<V> {
-        Informer::new(self.watch.clone())
+        Informer { resync: self.resync.clone(), ..Informer::new(self.watch.clone()) }
+    }
+
+    /// Sets the resync period of subscriptions through this handle and its clones, in place of the factory's.
+    #[must_use]
+    pub fn with_resync(self, period: impl Into<Resync>) -> Self {
+        Self { resync: Some(period.into()), ..self }
     }
 
     pub(crate) fn start(&self) {

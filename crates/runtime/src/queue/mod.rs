@@ -3,6 +3,7 @@
 mod job;
 mod limiter;
 mod meter;
+mod quota;
 mod ready;
 mod state;
 mod when;
@@ -78,6 +79,10 @@ impl<K: Hash + Eq + Clone> WorkQueue<K> {
     }
 
     /// `None` once it is shut down.
+    pub(crate) fn limit_each_tenant(&self, most_running: usize) {
+        self.0.state.lock().iter_mut().for_each(|state| state.quota = Some(quota::Quota::new(most_running)));
+    }
+
     pub(crate) fn reading(&self) -> Option<Reading> {
         self.0.state.lock().as_ref().map(QueueState::reading)
     }

@@ -9,6 +9,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::meter::{Meter, Reading};
+use super::quota::Quota;
 use super::ready::{Ready, Tenant, Ticket};
 use super::when::Timer;
 use super::{Limiter, Priority, When};
@@ -39,6 +40,7 @@ pub(super) struct QueueState<K> {
     is_draining: bool,
     limiter: Box<dyn Limiter>,
     pub(super) meter: Option<Box<Meter>>,
+    pub(super) quota: Option<Quota>,
 }
 
 struct KeyState<K> {
@@ -73,7 +75,19 @@ pub(super) struct Taken<K> {
 impl<K: Eq + Clone> QueueState<K> {
     pub(super) fn new(limiter: Box<dyn Limiter>) -> Self {
         let (keys, slots, ready, tickets_given, deadlines, timers, running, is_draining) = Default::default();
-        Self { keys, slots, ready, tickets_given, deadlines, timers, running, is_draining, limiter, meter: None }
+        Self {
+            keys,
+            slots,
+            ready,
+            tickets_given,
+            deadlines,
+            timers,
+            running,
+            is_draining,
+            limiter,
+            meter: None,
+            quota: None,
+        }
     }
 
     /// Gives whether a worker should look at the queue again. The clock is read only for a delay.
@@ -96,9 +110,22 @@ impl<K: Eq + Clone> QueueState<K> {
     }
 
     pub(super) fn take(&mut self) -> Option<Taken<K>> {
-        let slot = self.ready.pop(|Ticket { slot, number }| {
-            self.keys.get(slot as usize).is_some_and(|state| state.ticket == number && state.is_ready())
-        })?;
+        let slot = loop {
+            let slot = self.ready.pop(|Ticket { slot, number }| {
+                self.keys.get(slot as usize).is_some_and(|state| state.ticket == number && state.is_ready())
+            })?;
+            let state = &mut self.keys[slot as usize];
+            if self
+                .quota
+                .as_mut()
+                .zip(state.tenant)
+                .is_none_or(|(quota, tenant)| quota.admit(tenant, slot, state.priority))
+            {
+                break slot;
+            }
+            // As for one that runs, an add then changes only its priority.
+            state.running = true;
+        };
         let state = &mut self.keys[slot as usize];
         let priority = std::mem::replace(&mut state.priority, Priority::Low);
         (state.wanted, state.running) = (Wanted::No, true);
@@ -119,13 +146,18 @@ impl<K: Eq + Clone> QueueState<K> {
         let state = &mut self.keys[slot as usize];
         (state.running, state.failures) = (false, failures);
         self.running -= 1;
-        let wanted = state.wanted;
+        let (wanted, tenant) = (state.wanted, state.tenant);
+        let held = self.quota.as_mut().zip(tenant).and_then(|(quota, tenant)| quota.release(tenant));
+        if let Some(held) = held {
+            self.keys[held as usize].running = false;
+            self.line_up(held, false);
+        }
         match wanted {
             Wanted::No if failures == 0 => drop(self.keys.remove(slot as usize)),
             Wanted::Now => self.line_up(slot, true),
             Wanted::No | Wanted::Later => {}
         }
-        wanted == Wanted::Now
+        wanted == Wanted::Now || held.is_some()
     }
 
     pub(super) fn ready_len(&self) -> usize {
@@ -134,7 +166,13 @@ impl<K: Eq + Clone> QueueState<K> {
 
     pub(super) fn reading(&self) -> Reading {
         let (adds, delays) = self.meter.as_ref().map_or((0, 0), |meter| (meter.adds, meter.delays));
-        Reading { depths: self.ready.lens(), delayed: self.deadlines.len(), adds, delays }
+        let (ready, held) = (self.ready.lens(), |priority| self.quota.as_ref().map_or(0, |quota| quota.held(priority)));
+        Reading {
+            depths: std::array::from_fn(|priority| ready[priority] + held(priority)),
+            delayed: self.deadlines.len(),
+            adds,
+            delays,
+        }
     }
 
     /// How long ago a key last became ready.

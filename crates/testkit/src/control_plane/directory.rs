@@ -6,6 +6,7 @@
 //! | `etcd/` | The objects | Always |
 //! | `service-account.key` | The key that signs tokens, so that they outlive a restart | Always |
 //! | `volumes/` | In `lookout dev`, a folder for each provisioned volume | Always |
+//! | `tenant-1/` and so on | In `lookout dev`, a folder like this one for each tenant | Always |
 //! | `run/` | Certificates, the admin token, logs and kubectl's cache | Until the next start |
 //! | `kubeconfig` | The admin's configuration | From its export until the servers stop |
 

@@ -1,6 +1,7 @@
 //! Plays the kubelet's part. [`node`] and [`pod`] decide; this module reads and writes.
 
 mod addresses;
+mod guests;
 mod node;
 mod pod;
 
@@ -14,6 +15,7 @@ use kube::api::PatchParams;
 use kube::{Api, Client, ResourceExt};
 use kube_lookout::context::Patch;
 use kube_lookout::informer::Index;
+use kube_lookout::manager::Caching;
 use kube_lookout::{Action, Context, Controller, Event, Informer, Informers, Manager, Scope};
 use serde::Deserialize;
 use serde_json::json;
@@ -32,13 +34,16 @@ type Outcome = Result<Action, Box<dyn std::error::Error + Send + Sync>>;
 ///
 /// | Annotation | Meaning | Default |
 /// |---|---|---|
-/// | `lookout/run-for` | How long they run, such as `30s` or `forever` | `forever` if `restartPolicy` is `Always`, else `1s` |
+/// | `lookout/run-for` | How long they run, such as `30s` or `forever` | `forever` if `restartPolicy` is `Always` or it is a virtual machine's, else `1s` |
 /// | `lookout/exit-code` | How they exit; `restartPolicy` then applies | `0` |
 /// | `lookout/ready` | Whether they are ready | `true` |
 ///
 /// Nodes get addresses in 198.18.0.0/16 and pods in 198.19.0.0/16, where nothing listens.
 #[derive(Clone)]
-pub struct SimulatedNodes(Arc<Kubelet>);
+pub struct SimulatedNodes {
+    kubelet: Arc<Kubelet>,
+    boots_guests: bool,
+}
 
 struct Kubelet {
     client: Client,
@@ -67,7 +72,7 @@ impl SimulatedNodes {
     pub fn new(client: Client, informers: &Informers) -> Self {
         let nodes = informers.get::<Node>(Scope::all_namespaces());
         let pods = informers.get::<Pod>(Scope::all_namespaces());
-        Self(Arc::new(Kubelet {
+        let kubelet = Arc::new(Kubelet {
             nodes_by_address: nodes.index(|node: Node| node::address(&node).map(String::from)),
             pods_by_address: pods.index(|pod: Placement| pod.status.pod_ip),
             node_addresses: Addresses::for_nodes(),
@@ -75,19 +80,27 @@ impl SimulatedNodes {
             client,
             informers: informers.clone(),
             nodes,
-        }))
+        });
+        Self { kubelet, boots_guests: false }
+    }
+
+    /// Also acts as KubeVirt's node agent, once its CRDs are installed. An instance that is `Scheduled` on a simulated Node
+    /// becomes `Running`, or `Failed` if it has the annotation `lookout/boots=false`.
+    #[must_use]
+    pub fn booting_guests(self) -> Self {
+        Self { boots_guests: true, ..self }
     }
 
     /// Creates simulated Nodes, unless they exist, and waits until they can take pods. A clone must be
     /// [running](Self::run) for that.
     pub async fn add(&self, names: impl IntoIterator<Item = impl Into<String>>) -> crate::Result<()> {
         let mut unready: BTreeSet<String> = names.into_iter().map(Into::into).collect();
-        let (api, params) = (Api::<Node>::all(self.0.client.clone()), PatchParams::apply(FIELD_MANAGER).force());
+        let (api, params) = (Api::<Node>::all(self.kubelet.client.clone()), PatchParams::apply(FIELD_MANAGER).force());
         for name in &unready {
             let applied = api.patch(name, &params, &kube::api::Patch::Apply(node::manifest(name))).await;
             applied.step(format_args!("create the node {name:?}"))?;
         }
-        let mut events = self.0.nodes.subscribe();
+        let mut events = self.kubelet.nodes.subscribe();
         while !unready.is_empty() {
             let event = events.next().await.ok_or_else(|| crate::Error("the informers were stopped".into()))?;
             if let Event::Added(object) | Event::Updated { new: object, .. } = event
@@ -101,11 +114,19 @@ impl SimulatedNodes {
 
     /// Serves the Nodes and their pods until `stop` completes.
     pub async fn run(self, stop: impl Future<Output = ()>) -> crate::Result<()> {
-        let builder = Manager::builder(FIELD_MANAGER).client(self.0.client.clone()).informers(self.0.informers.clone());
+        let builder = Manager::builder(FIELD_MANAGER)
+            .client(self.kubelet.client.clone())
+            .informers(self.kubelet.informers.clone());
+        let builder = builder.cache::<guests::VirtualMachineInstance>(Caching::default().optional());
         let manager = builder.build().await.step("simulate nodes")?;
-        manager.add(Controller::with_state("simulated-node", self.0.clone(), serve_node).field_manager(FIELD_MANAGER));
-        let pods = Controller::with_state("simulated-pod", self.0, serve_pod).including_deleting();
+        manager.add(
+            Controller::with_state("simulated-node", self.kubelet.clone(), serve_node).field_manager(FIELD_MANAGER),
+        );
+        let pods = Controller::with_state("simulated-pod", self.kubelet, serve_pod).including_deleting();
         manager.add(pods.field_manager(FIELD_MANAGER));
+        if self.boots_guests {
+            manager.add(Controller::new("simulated-guest", guests::boot).field_manager(FIELD_MANAGER));
+        }
         manager.run_until(stop).await.step("simulate nodes")
     }
 }

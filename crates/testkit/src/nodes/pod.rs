@@ -106,8 +106,10 @@ impl Behaviour {
             })?;
         let exit_code = annotation(pod, "lookout/exit-code", "a number from 0 to 255", |text| text.parse::<u8>().ok())?;
         let exit_code = exit_code.unwrap_or(0).into();
+        let holds_guest =
+            pod.metadata.labels.iter().flatten().any(|(key, value)| key == "kubevirt.io" && value == "virt-launcher");
         Ok(Self {
-            runs_for: runs_for.unwrap_or((policy != "Always").then_some(DEFAULT_RUN)),
+            runs_for: runs_for.unwrap_or((policy != "Always" && !holds_guest).then_some(DEFAULT_RUN)),
             exit_code,
             restarts: policy == "Always" || (policy == "OnFailure" && exit_code != 0),
             ready: annotation(pod, "lookout/ready", "true or false", |text| text.parse().ok())?.unwrap_or(true),

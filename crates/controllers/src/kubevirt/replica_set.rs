@@ -1,0 +1,119 @@
+//! Keeps the right number of instances for each VirtualMachineInstanceReplicaSet.
+
+use std::cmp::Reverse;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use kube_lookout::context::{Error, slow_start};
+use kube_lookout::events::Event;
+use kube_lookout::selector::LabelSelector;
+use kube_lookout::{Action, Controller, Manager, Object};
+
+use super::{
+    Condition, GROUP, InstanceTemplate, RESYNC, VirtualMachineInstance as Instance,
+    VirtualMachineInstanceReplicaSet as Set, definitions,
+};
+use crate::config::Settings;
+use crate::number::{capped, nonzero};
+use crate::outcome::cause_of;
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
+use crate::setting::{Key, OF_A_QUEUE};
+
+pub(crate) const REGISTRATION: Registration = Registration {
+    name: "vmi-replicaset",
+    group: "kubevirt",
+    summary: "Keeps the right number of instances for each VirtualMachineInstanceReplicaSet",
+    permissions: &[
+        may(&["get", "list", "watch"], GROUP, "virtualmachineinstancereplicasets"),
+        may(&["patch"], GROUP, "virtualmachineinstancereplicasets/status"),
+        may(&["update"], GROUP, "virtualmachineinstancereplicasets/finalizers"),
+        may(&["get", "list", "watch", "create", "patch", "delete"], GROUP, "virtualmachineinstances"),
+        MAY_RECORD_EVENTS,
+    ],
+    settings: &[&[BURST.setting, RESYNC.setting], OF_A_QUEUE],
+    definitions: || vec![definitions::replica_set(), definitions::instance()],
+    ..Registration::of(add_to)
+};
+
+const BURST: Key<NonZeroUsize> =
+    Key::new("burstReplicas", "250", "The most instances that one pass creates or deletes");
+
+type Context = kube_lookout::Context<Set, usize>;
+
+fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let controller = Controller::with_state(REGISTRATION.name, settings.get(&BURST)?.get(), reconcile);
+    super::add(controller.sharded().reads::<Instance>(), manager, settings)
+}
+
+async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
+    let template = set.spec.template.clone().unwrap_or_default();
+    let (selector, wanted) = match check(&set, &template) {
+        Ok(checked) => checked,
+        Err(flaw) => {
+            cx.record(Event::warning("Invalid", format!("{flaw}, so it is left alone")));
+            return Ok(Action::done());
+        }
+    };
+    let (mut instances, is_paused) = (staying(&cx.claim(&selector, |_| true).await?)?, set.spec.paused == Some(true));
+    let mut failure = None;
+    if !is_paused {
+        failure = scale(&instances, wanted, &template, &cx)
+            .await
+            .err()
+            .filter(|(_, error)| !error.is_namespace_terminating());
+        instances = staying(&cx.children().await?)?;
+    }
+    let mut status = set.status.clone().unwrap_or_default();
+    status.replicas = Some(capped(instances.iter().filter(|it| !it.is_finished()).count()));
+    status.ready_replicas = nonzero(instances.iter().filter(|it| it.is_ready()).count());
+    status.label_selector = Some(selector.to_string());
+    let paused = is_paused.then(|| Condition::new("ReplicaPaused", true, "Paused", "it does not scale"));
+    Condition::set(&mut status.conditions, "ReplicaPaused", paused);
+    let failed =
+        failure.as_ref().map(|(reason, error)| Condition::new("ReplicaFailure", true, reason, &cause_of(error)));
+    Condition::set(&mut status.conditions, "ReplicaFailure", failed);
+    cx.set_status(&status).await?;
+
+    let Some((reason, error)) = failure else { return Ok(Action::done()) };
+    cx.record(Event::warning(reason, cause_of(&error)));
+    Err(error.into())
+}
+
+fn check(set: &Set, template: &InstanceTemplate) -> anyhow::Result<(LabelSelector, usize)> {
+    let selector = LabelSelector::try_from(&set.spec.selector.clone().unwrap_or_default())?;
+    let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.clone());
+    anyhow::ensure!(selector != LabelSelector::default(), "its selector is empty");
+    anyhow::ensure!(selector.matches(&labels), "its selector does not match its template's labels");
+    let wanted = set.spec.replicas.unwrap_or(1).try_into();
+    Ok((selector, wanted.map_err(|_| anyhow::anyhow!("its number of replicas is negative"))?))
+}
+
+/// One that cannot be read fails the pass, rather than be replaced.
+fn staying(instances: &[Object<Instance>]) -> Result<Vec<Arc<Instance>>, Error> {
+    instances.iter().filter(|it| !it.is_deleting()).map(|it| Ok(it.decode()?)).collect()
+}
+
+async fn scale(
+    instances: &[Arc<Instance>],
+    wanted: usize,
+    template: &InstanceTemplate,
+    cx: &Context,
+) -> Result<(), (&'static str, Error)> {
+    let (finished, mut active): (Vec<_>, Vec<_>) = instances.iter().partition(|it| it.is_finished());
+    active.sort_by_key(|it| (it.is_ready(), Reverse(it.creation_timestamp())));
+    let (missing, surplus, burst) =
+        (wanted.saturating_sub(active.len()), active.len().saturating_sub(wanted), *cx.state());
+
+    let doomed = Vec::from_iter(active[..surplus].iter().chain(&finished).take(burst).map(|it| cx.delete(*it)));
+    slow_start(doomed).await.map_err(|error| ("FailedDelete", error))?;
+
+    let ObjectMeta { name, generate_name, labels, annotations, .. } = template.metadata.clone().unwrap_or_default();
+    let prefix =
+        name.into_iter().chain(generate_name).find(|it| !it.is_empty()).unwrap_or_else(|| cx.object().name().into());
+    let metadata = ObjectMeta { generate_name: Some(prefix), labels, annotations, ..ObjectMeta::default() };
+    let instance = Instance { metadata, spec: template.spec.clone().unwrap_or_default(), status: None };
+    let creations = Vec::from_iter((0..missing.min(burst)).map(|_| cx.create_child(instance.clone())));
+    slow_start(creations).await.map(drop).map_err(|error| ("FailedCreate", error))
+}

@@ -1,0 +1,187 @@
+//! Claims go down. The volumes that they get come up, and so do the public classes.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{PersistentVolume as Volume, PersistentVolumeClaim as Claim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use kube_lookout::context::{Error, Kind};
+use kube_lookout::{Context, Object};
+use serde::Serialize;
+
+use crate::ProviderError;
+use crate::syncer::pair::is_copy_of;
+use crate::syncer::tenant::{CLUSTER, NAMESPACE, UID};
+use crate::syncer::{Audience, Pair, SyncPlugin};
+
+const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
+
+pub(super) struct Claims;
+pub(super) struct Volumes;
+pub(super) struct Classes;
+
+impl SyncPlugin for Claims {
+    type Object = Claim;
+    const ID: &'static str = "persistentvolumeclaim";
+
+    async fn downward(&self, pair: &Pair<Claim>) -> Result<(), ProviderError> {
+        let shape = |copy: &mut Claim, original: &Claim| {
+            let mut wanted = original.spec.clone().unwrap_or_default();
+            // It could name a claim of another tenant.
+            wanted.data_source_ref.iter_mut().for_each(|source| source.namespace = None);
+            let resources = wanted.resources.clone();
+            copy.spec.get_or_insert(wanted).resources = resources;
+        };
+        pair.copy_down(shape).await
+    }
+
+    /// The tenant's own binder binds it, once its volume has come up.
+    async fn upward(&self, pair: &Pair<Claim>) -> Result<(), ProviderError> {
+        let Some((original, copy)) = pair.both().await? else { return Ok(()) };
+        if let Some(capacity) = copy.status.as_ref().and_then(|status| status.capacity.as_ref()) {
+            let edit = |it: &mut Claim| it.status.get_or_insert_default().capacity = Some(capacity.clone());
+            pair.in_tenant().update(&original, edit).status().await?;
+        }
+        Ok(())
+    }
+}
+
+impl SyncPlugin for Volumes {
+    type Object = Volume;
+    const ID: &'static str = "persistentvolume";
+
+    fn audience(&self, shared: &Object<Volume>) -> Audience {
+        let claimant = shared.decode().ok().and_then(|it| it.spec.as_ref()?.claim_ref.as_ref()?.namespace.clone());
+        claimant.map_or(Audience::Nobody, Audience::OwnerOf)
+    }
+
+    async fn patrol(&self, pair: &Pair<Volume>) -> Result<(), ProviderError> {
+        remove_stray(pair, |shared, tenant| async move { wanted_volume(pair, &shared, &tenant).await }).await
+    }
+
+    async fn upward(&self, pair: &Pair<Volume>) -> Result<(), ProviderError> {
+        copy_up(pair, wanted_volume(pair, pair.in_shared(), pair.in_tenant()).await?, |copy, wanted| {
+            let claim_ref = copy.spec.take().and_then(|spec| spec.claim_ref);
+            copy.spec = wanted.spec.clone();
+            // The tenant's binder adds to the reference, and that is no drift.
+            for spec in copy.spec.iter_mut() {
+                let uid = spec.claim_ref.as_ref().and_then(|it| it.uid.clone());
+                spec.claim_ref = claim_ref.clone().filter(|it| it.uid == uid).or(spec.claim_ref.take());
+            }
+        })
+        .await
+    }
+}
+
+/// The volume as the tenant should see it, if it is bound to the copy of one of the tenant's claims.
+async fn wanted_volume(
+    pair: &Pair<Volume>,
+    shared: &Context<()>,
+    tenant: &Context<()>,
+) -> Result<Option<Volume>, Error> {
+    let volume = shared.get::<Volume>(pair.key()).await?;
+    let Some((volume, reference)) = volume.as_ref().and_then(|it| Some((it, it.spec.as_ref()?.claim_ref.as_ref()?)))
+    else {
+        return Ok(None);
+    };
+    let [Some(namespace), Some(name)] = [&reference.namespace, &reference.name] else { return Ok(None) };
+    let copy = shared
+        .get::<Claim>((namespace, name))
+        .await?
+        .filter(|it| it.uid() == reference.uid && pair.tenant().has_marked(it.annotations()));
+    let Some((copy, home)) = pair.note(copy.as_ref().and_then(|it| Some((it, it.annotations().get(NAMESPACE)?))))
+    else {
+        return Ok(None);
+    };
+    let is_bound = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
+    let claim = tenant.get::<Claim>((home, name)).await?.filter(|claim| is_bound && is_copy_of(&**copy, &**claim));
+    Ok(claim.map(|claim| {
+        let mut wanted = Volume { status: None, ..Volume::clone(volume) };
+        let reference = k8s_openapi::api::core::v1::ObjectReference { resource_version: None, ..claim.object_ref(&()) };
+        wanted.spec.get_or_insert_default().claim_ref = Some(reference);
+        // With `provisioned-by`, a provisioner in the tenant would delete the shared storage.
+        wanted.annotations_mut().retain(|key, _| !pair.tenant().is_opaque(key));
+        wanted
+    }))
+}
+
+impl SyncPlugin for Classes {
+    type Object = StorageClass;
+    const ID: &'static str = "storageclass";
+
+    fn audience(&self, shared: &Object<StorageClass>) -> Audience {
+        if shared.labels().get(PUBLIC) == Some("true") { Audience::Everyone } else { Audience::Nobody }
+    }
+
+    async fn patrol(&self, pair: &Pair<StorageClass>) -> Result<(), ProviderError> {
+        remove_stray(pair, |shared, _| async move { wanted_class(pair, &shared).await }).await
+    }
+
+    async fn upward(&self, pair: &Pair<StorageClass>) -> Result<(), ProviderError> {
+        let wanted = wanted_class(pair, pair.in_shared()).await?;
+        copy_up(pair, wanted, |copy, wanted| *copy = StorageClass { metadata: copy.metadata.clone(), ..wanted.clone() })
+            .await
+    }
+}
+
+async fn wanted_class(pair: &Pair<StorageClass>, shared: &Context<()>) -> Result<Option<StorageClass>, Error> {
+    let class = shared
+        .get::<StorageClass>(pair.key())
+        .await?
+        .filter(|it| it.labels().get(PUBLIC).is_some_and(|value| value == "true"));
+    Ok(pair.note(class).map(Arc::unwrap_or_clone))
+}
+
+/// `wanted` has the metadata of the shared cluster's object. One that the tenant made itself is left alone.
+async fn copy_up<K: Kind + Serialize + Clone + Default>(
+    pair: &Pair<K>,
+    wanted: Option<K>,
+    shape: impl Fn(&mut K, &K) + Send + Sync,
+) -> Result<(), ProviderError> {
+    let Some(wanted) = wanted else { return Ok(()) };
+    let marks =
+        [(CLUSTER.to_owned(), pair.tenant().key().to_owned()), (UID.to_owned(), wanted.uid().unwrap_or_default())];
+    let edit = |copy: &mut K| {
+        shape(copy, &wanted);
+        copy.meta_mut().labels = wanted.meta().labels.clone();
+        copy.annotations_mut().extend(wanted.annotations().clone().into_iter().chain(marks.clone()));
+    };
+    match pair.tenant_object().await? {
+        None => {
+            let mut copy = K::default();
+            *copy.meta_mut() = ObjectMeta { name: Some(wanted.name_any()), ..ObjectMeta::default() };
+            edit(&mut copy);
+            pair.in_tenant().create(copy).await?;
+        }
+        Some(own) if !pair.tenant().has_marked(own.annotations()) => {
+            pair.warn(
+                &own,
+                "NameTaken",
+                "the shared cluster has one of this name for this tenant, which this one hides".into(),
+            );
+        }
+        Some(copy) if is_copy_of(&*copy, &wanted) => _ = pair.in_tenant().update(&copy, edit).await?,
+        Some(_) => {}
+    }
+    Ok(())
+}
+
+/// Deletes a copy that was made here, if both servers say that the tenant should not have it.
+async fn remove_stray<K: Kind + Serialize + Clone + Default, F: Future<Output = Result<Option<K>, Error>>>(
+    pair: &Pair<K>,
+    wanted: impl Fn(Context<()>, Context<()>) -> F,
+) -> Result<(), ProviderError> {
+    let copy = pair
+        .tenant_object()
+        .await?
+        .filter(|it| pair.tenant().has_marked(it.annotations()) && it.meta().deletion_timestamp.is_none());
+    let Some(copy) = copy else { return Ok(()) };
+    let (shared, tenant) = (pair.in_shared(), pair.in_tenant());
+    for (shared, tenant) in [(shared.clone(), tenant.clone()), (shared.live(), tenant.live())] {
+        if wanted(shared, tenant).await?.is_some_and(|wanted| is_copy_of(&*copy, &wanted)) {
+            return Ok(());
+        }
+    }
+    Ok(tenant.delete(&copy).await?)
+}

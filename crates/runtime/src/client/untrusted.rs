@@ -1,0 +1,43 @@
+//! A kubeconfig from someone who must not run programs, or read files, as this process.
+
+use kube::Config;
+use kube::config::Kubeconfig;
+
+use super::ConnectError;
+
+const LARGEST: usize = 1 << 20;
+
+pub(super) async fn load(bytes: &[u8], context: Option<String>) -> Result<Config, ConnectError> {
+    let refuse = |why: &str| ConnectError(format!("cannot use the kubeconfig: {why}"));
+    if bytes.len() > LARGEST {
+        return Err(refuse("it is larger than 1 MiB"));
+    }
+    // The parser's own error would quote it, credentials and all.
+    let parsed =
+        str::from_utf8(bytes).ok().and_then(|text| Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).ok());
+    let mut kubeconfig =
+        super::kubeconfig::without_blanks(parsed.ok_or_else(|| refuse("it is not one, in YAML or JSON"))?);
+    if let Some(field) = dangerous_field(&kubeconfig) {
+        return Err(refuse(&format!("it has {field}, which is not allowed from this source")));
+    }
+    if let ([only], None) = (&kubeconfig.contexts[..], &kubeconfig.current_context) {
+        kubeconfig.current_context = Some(only.name.clone());
+    }
+    super::kubeconfig::choose(kubeconfig, context).await.map_err(|cause| refuse(&cause))
+}
+
+/// In any entry, whether or not it is the one in use.
+fn dangerous_field(kubeconfig: &Kubeconfig) -> Option<&'static str> {
+    let of_users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref()).flat_map(|user| {
+        [
+            ("exec", user.exec.is_some()),
+            ("auth-provider", user.auth_provider.is_some()),
+            ("tokenFile", user.token_file.is_some()),
+            ("client-certificate", user.client_certificate.is_some()),
+            ("client-key", user.client_key.is_some()),
+        ]
+    });
+    let clusters = kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
+    let of_clusters = clusters.map(|cluster| ("certificate-authority", cluster.certificate_authority.is_some()));
+    of_users.chain(of_clusters).find_map(|(field, is_there)| is_there.then_some(field))
+}
