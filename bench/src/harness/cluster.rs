@@ -100,7 +100,7 @@ impl Workload {
     }
 
     /// As text, since parsed objects would take gigabytes.
-    fn lines(self, options: &Options) -> anyhow::Result<Vec<String>> {
+    pub(super) fn lines(self, options: &Options) -> anyhow::Result<Vec<String>> {
         let (count, seed) = (options.count as usize, options.seed);
         let text = |mut object: Value| {
             if self == Self::PodsInOneNamespace {

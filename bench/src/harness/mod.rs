@@ -13,6 +13,7 @@ mod report;
 mod running;
 mod samples;
 mod targets;
+mod tenants;
 
 use std::fs;
 use std::path::PathBuf;
@@ -80,6 +81,12 @@ enum Part {
     Endpoints,
     /// The same for DNS queries. It needs dnsperf
     Dns,
+    /// The tenant syncer's memory for each pod
+    Syncer,
+    /// Its memory and sockets for each idle tenant
+    IdleTenants,
+    /// Two tenants' latency while a third is frozen
+    FrozenTenant,
 }
 
 /// One run of the benchmark.
@@ -147,6 +154,9 @@ impl Bench<'_> {
         self.part(Roll, || controllers::roll(self))?;
         self.part(Endpoints, || network::endpoints(self))?;
         self.part(Dns, || network::dns(self))?;
+        self.part(Syncer, || tenants::sync(self))?;
+        self.part(IdleTenants, || tenants::idle(self))?;
+        self.part(FrozenTenant, || tenants::freeze(self))?;
         Ok(())
     }
 

@@ -73,6 +73,15 @@ impl Running {
         memory(&self.0, "VmHWM:")
     }
 
+    pub(super) fn resident(&self) -> anyhow::Result<f64> {
+        memory(&self.0, "VmRSS:")
+    }
+
+    pub(super) fn sockets(&self) -> anyhow::Result<usize> {
+        let targets = fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.flat_map(|entry| fs::read_link(entry?.path()));
+        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
+    }
+
     pub(super) fn cpu(&self) -> anyhow::Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
         let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);

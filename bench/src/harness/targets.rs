@@ -3,6 +3,7 @@
 use super::cluster::{Etcd, Workload, scenario};
 use super::controllers::{HOLD, ROLL};
 use super::network::{CHANGE, RESOLVE};
+use super::tenants::{FREEZE, IDLE, SYNC};
 
 /// What Lookout's median is divided by.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,5 +92,10 @@ pub(super) fn all() -> Vec<Target> {
     add("The same, against 10 Services", CHANGE, "more time", Nothing, most(1.2), None);
     add("DNS queries among 10,000 Services", RESOLVE, "queries", Nothing, None, None);
     add("The same, against 100 Services", RESOLVE, "kept", Nothing, least(0.8), None);
+    add("Tenant syncer: peak RSS for each pod", SYNC, "bytes each", Nothing, most(8000.0), None);
+    add("RSS for each of 100 idle tenants", IDLE, "bytes each", Nothing, None, None);
+    add("The same: sockets", IDLE, "sockets each", Nothing, None, None);
+    add("Two tenants' latency while a third is frozen", FREEZE, "latency", Nothing, None, None);
+    add("The same, against before", FREEZE, "more time", Nothing, most(1.2), None);
     targets
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::application;
 
-pub(super) const AT_ONCE: usize = 16;
+pub(crate) const AT_ONCE: usize = 16;
 
 /// Creates objects, with their namespaces and CRD. A pod's status follows as the kubelet's own write, so that the
 /// server gives it real managedFields.
@@ -64,7 +64,7 @@ async fn create(client: &Client, object: &Value) -> anyhow::Result<()> {
     write.await.with_context(|| format!("cannot create {plural} {namespace}/{name}"))
 }
 
-pub(super) async fn post(client: &Client, path: &str, object: &Value) -> anyhow::Result<Value> {
+pub(crate) async fn post(client: &Client, path: &str, object: &Value) -> anyhow::Result<Value> {
     let request = http::Request::post(format!("{path}?fieldManager=kube-controller-manager&fieldValidation=Ignore"));
     Ok(client.request(request.header("Content-Type", "application/json").body(object.to_string().into())?).await?)
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 pub use self::application::applications;
 pub use self::family::{deployment, load_with_owners};
 pub use self::load::load;
+pub(crate) use self::load::{AT_ONCE, post};
 pub use self::pod::pods;
 use self::text::Random;
 

@@ -99,6 +99,37 @@ async fn controllers_that_are_named_run_upstream_beside_the_others() {
     assert_eq!(wrong.child.wait().unwrap().code(), Some(1));
 }
 
+#[tokio::test]
+async fn a_tenants_deployment_runs_in_the_shared_cluster_and_its_volume_shows_there_alone() {
+    let mut dev = Running::start(&mut lookout("", "dev --tenants 2"));
+    let shared = dev.stdout.until("export KUBECONFIG=");
+    let [one, two] = ["tenant-1: ", "tenant-2: "].map(|start| {
+        dev.stdout.until(start).replace(&format!("{start}kubectl --kubeconfig"), "export KUBECONFIG")
+    });
+    kubectl(&one, &format!("apply -f '{}'", source("tests/cli/database.yaml").display()));
+    kubectl(&one, "rollout status deployment/database --timeout=120s");
+    kubectl(&one, "wait pvc/data --for=jsonpath={.status.phase}=Bound --timeout=120s");
+    assert_eq!(kubectl(&shared, "get pods -n tenant-1-default -o name"), kubectl(&one, "get pods -o name"));
+    assert_eq!(kubectl(&shared, "get pv -o name"), kubectl(&one, "get pv -o name"));
+    assert_eq!(kubectl(&one, "get pv -o jsonpath={..claimRef.namespace}"), "default");
+    assert_eq!(kubectl(&two, "get pv,pvc,pods,nodes -A -o name"), "");
+
+    kubectl(&one, "delete deployment,pvc --all --timeout=120s");
+    for cluster in [&one, &shared] {
+        eventually("", async || kubectl(cluster, "get pv,pvc,pods -A -o name")).await;
+    }
+    assert_eq!(dev.end("INT"), Some(0));
+}
+
+#[test]
+fn simulated_nodes_boot_a_virtual_machine() {
+    let mut command = lookout("", "dev --controllers *,vm,vmi,vmi-replicaset,vmi-preset --apply");
+    let mut dev = Running::start(command.arg(source("tests/cli/machine.yaml")));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    kubectl(&export, "wait vm/small --for=condition=Ready --timeout=120s");
+    assert!(kubectl(&export, "get vmis").contains("Running"));
+}
+
 /// What kubectl says at each step of a day's work.
 fn operate_the_boutique(flags: &str) -> Vec<String> {
     let mut command = lookout("", &format!("dev {flags} --apply"));

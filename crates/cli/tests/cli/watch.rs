@@ -1,6 +1,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
+use kube_lookout_testkit::proxy::{Fault, FaultProxy};
 use kube_lookout_testkit::{ControlPlane, Kubectl};
 use serde_json::{Value, json};
 
@@ -199,4 +200,28 @@ fn namespaces_can_be_chosen_by_label_and_metadata_fetched_alone() {
     assert_eq!(watching.event(), json!({"type": "ADDED", "object": object}));
     run(&kubectl, &format!("label namespace {namespace} team-"));
     assert_eq!(watching.event(), json!({"type": "DELETED", "object": object, "finalStateUnknown": true}));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_line_names_its_context_and_a_frozen_one_holds_up_no_other() {
+    let (kubectl, proxy) = (CLUSTER.kubectl().in_new_namespace().unwrap(), FaultProxy::start(&CLUSTER).await.unwrap());
+    let read = |path: &std::path::Path| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
+    let (mut both, file) = (read(&CLUSTER.kubeconfig()), tempfile::NamedTempFile::new().unwrap());
+    let (near, far) = (both["clusters"][0]["cluster"].take(), read(proxy.kubeconfig())["clusters"][0]["cluster"].take());
+    both["clusters"] = json!([{"name": "near", "cluster": near}, {"name": "far", "cluster": far}]);
+    let context = |name| json!({"name": name, "context": {"cluster": name, "user": both["users"][0]["name"]}});
+    both["contexts"] = json!(["near", "far"].map(context));
+    std::fs::write(&file, both.to_string()).unwrap();
+    let watch = |flags| lookout(&file, &format!("watch cm -n {} --context near --context far {flags}", kubectl.namespace()));
+
+    run(&kubectl, "create configmap first");
+    let table = success(&mut watch("--exit-after-sync"));
+    let rows = |cluster| table.lines().filter(|line| line.contains(cluster)).count();
+    assert_eq!(["CLUSTER", "near", "far"].map(rows), [1, 2, 2], "{table}");
+
+    proxy.inject(|_| Some(Fault::Freeze));
+    let mut watching = Running::start(&mut watch("-o json"));
+    assert_eq!(watching.event()["cluster"], "near");
+    assert_eq!(watching.event(), json!({"type": "SYNCED", "count": 1, "cluster": "near"}));
+    assert_eq!(watching.end("INT"), Some(0));
 }

@@ -34,6 +34,10 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// It has no controllers.
     pub(crate) fn start() -> Self {
+        Self::with_nodes(&["node-1", "node-2", "node-3"])
+    }
+
+    pub(crate) fn with_nodes(names: &[&str]) -> Self {
         let builder =
             ControlPlane::builder().api_server_flag("--disable-admission-plugins=StorageObjectInUseProtection");
         let builder = builder.api_server_flag(format!("--client-ca-file={}", AUTHORITY[0].display()));
@@ -43,9 +47,9 @@ impl Cluster {
         let runtime = Runtime::new().unwrap();
         let metrics = runtime.block_on(async {
             let client = plane.client().await.unwrap();
-            let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client));
+            let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client)).booting_guests();
             tokio::spawn(nodes.clone().run(pending()));
-            nodes.add(["node-1", "node-2", "node-3"]).await.unwrap();
+            nodes.add(names.iter().copied()).await.unwrap();
             SimulatedMetrics::start(&plane).await.unwrap().with_custom_and_external().await.unwrap()
         });
         Self { runtime, _metrics: metrics, plane }
@@ -87,6 +91,17 @@ impl Cluster {
         (admin, AbortOnDropHandle::new(task))
     }
 
+    /// The same, in every namespace.
+    pub(crate) fn start_for_now(&self, controller: &str, config: &Config) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(self.start_one(Registration::named(controller).unwrap(), config, Scope::all_namespaces()).1)
+    }
+
+    pub(crate) fn install(&self, definitions: &str) {
+        let kubectl = self.plane.kubectl();
+        let names = kubectl.run_with_input(["apply", "--server-side", "-o=name", "-f=-"], definitions).unwrap();
+        kubectl.run(["wait", "--for=condition=Established", "--timeout=120s"].into_iter().chain(names.lines())).unwrap();
+    }
+
     fn start_one(&self, controller: &Registration, config: &Config, scope: Scope) -> (Admin, JoinHandle<()>) {
         let kubeconfig = self.account_for(controller);
         let manager = self.runtime.block_on(async {
@@ -122,6 +137,15 @@ impl Cluster {
 /// Those that upstream has too.
 fn compared() -> Selection {
     "*,scheduler,csr".parse().unwrap()
+}
+
+/// The CRDs that `lookout manifests` prints for some controllers.
+pub(crate) fn own_definitions(controllers: &str) -> String {
+    list(controllers.parse::<Selection>().unwrap().definitions().iter().map(|it| json!(it))).to_string()
+}
+
+pub(crate) fn shared_data(path: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(path)).unwrap()
 }
 
 pub(crate) async fn connect(kubeconfig: &Path) -> kube::Client {

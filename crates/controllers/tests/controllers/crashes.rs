@@ -46,6 +46,9 @@ pub(crate) fn check_with(
         "imagePullSecrets",
         "ip",
         "addresses",
+        "uuid",
+        "phaseTransitionTimestamps",
+        "kubevirt.io/created-by",
     ];
     let check = unstable.into_iter().fold(CrashCheck::new(&BARE.plane, resources, operator), CrashCheck::ignoring);
     let crashes = BARE.runtime.block_on(check.run(async |side| scenario(side))).unwrap();

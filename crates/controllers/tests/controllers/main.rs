@@ -12,6 +12,8 @@ mod history;
 mod hpa;
 mod ingress_ip;
 mod job;
+mod kubevirt;
+mod multicluster;
 mod namespace;
 mod objects;
 mod pod_gc;

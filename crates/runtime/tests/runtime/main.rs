@@ -5,6 +5,7 @@ mod client;
 mod controller;
 mod every_resource;
 mod faults;
+mod fleet;
 mod live;
 mod manager;
 mod mirror;
