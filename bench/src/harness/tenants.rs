@@ -137,7 +137,9 @@ async fn round_trips(tenant: &ControlPlane, prefix: &str) -> anyhow::Result<Vec<
         let began = Instant::now();
         api.create(&Default::default(), &service).await?;
         let is_synced = |it: &Service| it.name_any() == name && it.annotations().contains_key(SYNCED);
-        while !matches!(events.try_next().await?.context("the watch ended")?, WatchEvent::Modified(it) if is_synced(&it)) {}
+        while !matches!(events.try_next().await?.context("the watch ended")?, WatchEvent::Modified(it) if is_synced(&it))
+        {
+        }
         times.push(began.elapsed());
     }
     Ok(times)
@@ -157,7 +159,8 @@ impl Shared {
     /// Returns once each is served, and the syncer rests.
     fn attach(&self, kubeconfigs: &[&Path]) -> anyhow::Result<()> {
         let describe = |(number, path)| {
-            let (name, encoded) = (format!("tenant-{number}"), base64::prelude::BASE64_STANDARD.encode(fs::read(path)?));
+            let (name, encoded) =
+                (format!("tenant-{number}"), base64::prelude::BASE64_STANDARD.encode(fs::read(path)?));
             anyhow::Ok(json!({
                 "apiVersion": "tenancy.x-k8s.io/v1alpha1",
                 "kind": "VirtualCluster",

@@ -207,12 +207,14 @@ async fn each_line_names_its_context_and_a_frozen_one_holds_up_no_other() {
     let (kubectl, proxy) = (CLUSTER.kubectl().in_new_namespace().unwrap(), FaultProxy::start(&CLUSTER).await.unwrap());
     let read = |path: &std::path::Path| serde_json::from_slice::<Value>(&std::fs::read(path).unwrap()).unwrap();
     let (mut both, file) = (read(&CLUSTER.kubeconfig()), tempfile::NamedTempFile::new().unwrap());
-    let (near, far) = (both["clusters"][0]["cluster"].take(), read(proxy.kubeconfig())["clusters"][0]["cluster"].take());
+    let (near, far) =
+        (both["clusters"][0]["cluster"].take(), read(proxy.kubeconfig())["clusters"][0]["cluster"].take());
     both["clusters"] = json!([{"name": "near", "cluster": near}, {"name": "far", "cluster": far}]);
     let context = |name| json!({"name": name, "context": {"cluster": name, "user": both["users"][0]["name"]}});
     both["contexts"] = json!(["near", "far"].map(context));
     std::fs::write(&file, both.to_string()).unwrap();
-    let watch = |flags| lookout(&file, &format!("watch cm -n {} --context near --context far {flags}", kubectl.namespace()));
+    let watch =
+        |flags| lookout(&file, &format!("watch cm -n {} --context near --context far {flags}", kubectl.namespace()));
 
     run(&kubectl, "create configmap first");
     let table = success(&mut watch("--exit-after-sync"));

@@ -14,7 +14,7 @@ const RESYNC: Range<Duration> = Duration::from_hours(12)..Duration::from_hours(2
 /// Informers for all that KubeVirt's controllers read.
 ///
 /// Any number of sets from one factory share a watch for each kind, with each other and with a manager that is built on
-/// that factory. Every informer has a namespace index, for [`Query::namespace`](kube_lookout::Query::namespace).
+/// that factory and caches the same scopes. Every informer has a namespace index, for [`Query::namespace`](kube_lookout::Query::namespace).
 #[derive(Clone)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is named for its kind")]

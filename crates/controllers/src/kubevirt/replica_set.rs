@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube_lookout::context::{Error, slow_start};
@@ -16,8 +18,8 @@ use super::{
     VirtualMachineInstanceReplicaSet as Set, definitions,
 };
 use crate::config::Settings;
-use crate::number::{capped, nonzero};
-use crate::outcome::cause_of;
+use crate::number::{capped, nonzero, time_left};
+use crate::outcome::{cause_of, soonest};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -40,6 +42,9 @@ pub(crate) const REGISTRATION: Registration = Registration {
 const BURST: Key<NonZeroUsize> =
     Key::new("burstReplicas", "250", "The most instances that one pass creates or deletes");
 
+/// An instance that fails without having run keeps its place until it is this old, or a bad template would spin.
+const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+
 type Context = kube_lookout::Context<Set, usize>;
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
@@ -56,8 +61,9 @@ async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
             return Ok(Action::done());
         }
     };
-    let (mut instances, is_paused) = (staying(&cx.claim(&selector, |_| true).await?)?, set.spec.paused == Some(true));
-    let mut failure = None;
+    let members = cx.claim::<Instance>(&selector, |it| it.controller().is_some() || it.decode().is_ok()).await?;
+    let (mut instances, is_paused) = (staying(&members)?, set.spec.paused == Some(true));
+    let (mut failure, waits) = (None, Vec::from_iter(instances.iter().map(|it| reprieve(it))));
     if !is_paused {
         failure = scale(&instances, wanted, &template, &cx)
             .await
@@ -76,14 +82,14 @@ async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
     Condition::set(&mut status.conditions, "ReplicaFailure", failed);
     cx.set_status(&status).await?;
 
-    let Some((reason, error)) = failure else { return Ok(Action::done()) };
+    let Some((reason, error)) = failure else { return Ok(soonest(waits)) };
     cx.record(Event::warning(reason, cause_of(&error)));
     Err(error.into())
 }
 
 fn check(set: &Set, template: &InstanceTemplate) -> anyhow::Result<(LabelSelector, usize)> {
     let selector = LabelSelector::try_from(&set.spec.selector.clone().unwrap_or_default())?;
-    let labels = template.metadata.as_ref().and_then(|metadata| metadata.labels.clone());
+    let labels = template.metadata().map_err(anyhow::Error::msg)?.labels;
     anyhow::ensure!(selector != LabelSelector::default(), "its selector is empty");
     anyhow::ensure!(selector.matches(&labels), "its selector does not match its template's labels");
     let wanted = set.spec.replicas.unwrap_or(1).try_into();
@@ -95,13 +101,19 @@ fn staying(instances: &[Object<Instance>]) -> Result<Vec<Arc<Instance>>, Error> 
     instances.iter().filter(|it| !it.is_deleting()).map(|it| Ok(it.decode()?)).collect()
 }
 
+fn reprieve(instance: &Instance) -> Option<Duration> {
+    let born = instance.creation_timestamp().filter(|_| instance.is_finished() && !instance.has_run())?;
+    time_left(SHORTEST_LIFE, born.0, Timestamp::now())
+}
+
 async fn scale(
     instances: &[Arc<Instance>],
     wanted: usize,
     template: &InstanceTemplate,
     cx: &Context,
 ) -> Result<(), (&'static str, Error)> {
-    let (finished, mut active): (Vec<_>, Vec<_>) = instances.iter().partition(|it| it.is_finished());
+    let (finished, mut active): (Vec<_>, Vec<_>) =
+        instances.iter().partition(|it| it.is_finished() && reprieve(it).is_none());
     active.sort_by_key(|it| (it.is_ready(), Reverse(it.creation_timestamp())));
     let (missing, surplus, burst) =
         (wanted.saturating_sub(active.len()), active.len().saturating_sub(wanted), *cx.state());
@@ -109,7 +121,7 @@ async fn scale(
     let doomed = Vec::from_iter(active[..surplus].iter().chain(&finished).take(burst).map(|it| cx.delete(*it)));
     slow_start(doomed).await.map_err(|error| ("FailedDelete", error))?;
 
-    let ObjectMeta { name, generate_name, labels, annotations, .. } = template.metadata.clone().unwrap_or_default();
+    let ObjectMeta { name, generate_name, labels, annotations, .. } = template.metadata().unwrap_or_default();
     let prefix =
         name.into_iter().chain(generate_name).find(|it| !it.is_empty()).unwrap_or_else(|| cx.object().name().into());
     let metadata = ObjectMeta { generate_name: Some(prefix), labels, annotations, ..ObjectMeta::default() };

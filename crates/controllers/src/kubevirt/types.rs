@@ -70,7 +70,8 @@ open_struct! {
 
 open_struct! {
     InstanceTemplate {
-        metadata: ObjectMeta,
+        /// The schema lets it hold anything.
+        metadata: Value,
         spec: VirtualMachineInstanceSpec,
     }
 }
@@ -107,9 +108,9 @@ open_struct! {
 
 open_struct! {
     Cpu {
-        sockets: u32,
-        cores: u32,
-        threads: u32,
+        sockets: i32,
+        cores: i32,
+        threads: i32,
         dedicated_cpu_placement: bool,
     }
 }
@@ -186,6 +187,13 @@ open_struct! {
     }
 }
 
+impl InstanceTemplate {
+    pub(super) fn metadata(&self) -> Result<ObjectMeta, String> {
+        let parsed = self.metadata.as_ref().map(ObjectMeta::deserialize).transpose();
+        parsed.map(Option::unwrap_or_default).map_err(|error| format!("its template's metadata is malformed: {error}"))
+    }
+}
+
 impl VirtualMachineInstance {
     /// Empty until a controller has seen it.
     pub fn phase(&self) -> &str {
@@ -195,6 +203,11 @@ impl VirtualMachineInstance {
     /// Whether it has succeeded or failed, and so will never run again.
     pub fn is_finished(&self) -> bool {
         matches!(self.phase(), "Succeeded" | "Failed")
+    }
+
+    pub(super) fn has_run(&self) -> bool {
+        let mut history = self.status.iter().flat_map(|status| status.phase_transition_timestamps.iter().flatten());
+        self.phase() == "Running" || history.any(|entry| entry.phase.as_deref() == Some("Running"))
     }
 
     pub fn condition(&self, type_: &str) -> Option<&Condition> {

@@ -12,7 +12,7 @@ use kube_lookout::fleet::{ClusterProfile, Fleet};
 use kube_lookout::{Action, Controller, Manager, Query};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{INVENTORY, MAY_READ_KUBECONFIGS, MAY_READ_PROFILES};
 use crate::config::Settings;
@@ -45,6 +45,7 @@ struct State {
     fleet: Fleet,
     period: Duration,
     patience: Duration,
+    began: Instant,
 }
 
 type Context = kube_lookout::Context<ClusterProfile, State>;
@@ -73,6 +74,7 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
         fleet: super::members(manager, settings)?,
         period: settings.get(&PERIOD)?,
         patience: settings.get(&PATIENCE)?,
+        began: Instant::now(),
     };
     let controller = Controller::with_state(REGISTRATION.name, state, reconcile);
     manager.add(settings.tune(controller.only_if(|old, new| old.generation() != new.generation()))?);
@@ -80,11 +82,13 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 }
 
 async fn reconcile(profile: Arc<ClusterProfile>, cx: Context) -> anyhow::Result<Action> {
-    let (State { fleet, period, patience }, name) = (cx.state(), cx.object().key().to_string());
+    let (State { fleet, period, patience, began }, name) = (cx.state(), cx.object().key().to_string());
     let mut status = serde_json::from_value::<Option<Status>>(profile.status.clone())?.unwrap_or_default();
     let client = cx.in_cluster(fleet, &name).await?.map(|there| there.client());
     let (is_healthy, reason, message) = match &client {
         Some(client) => probe(client, *patience).await,
+        // After a restart, it may be about to join, which wakes this.
+        None if began.elapsed() < *patience => return Ok(Action::requeue_after(*patience)),
         None => (
             None,
             "NoKubeconfig",

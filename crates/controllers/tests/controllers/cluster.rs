@@ -93,13 +93,17 @@ impl Cluster {
 
     /// The same, in every namespace.
     pub(crate) fn start_for_now(&self, controller: &str, config: &Config) -> AbortOnDropHandle<()> {
-        AbortOnDropHandle::new(self.start_one(Registration::named(controller).unwrap(), config, Scope::all_namespaces()).1)
+        AbortOnDropHandle::new(
+            self.start_one(Registration::named(controller).unwrap(), config, Scope::all_namespaces()).1,
+        )
     }
 
     pub(crate) fn install(&self, definitions: &str) {
         let kubectl = self.plane.kubectl();
         let names = kubectl.run_with_input(["apply", "--server-side", "-o=name", "-f=-"], definitions).unwrap();
-        kubectl.run(["wait", "--for=condition=Established", "--timeout=120s"].into_iter().chain(names.lines())).unwrap();
+        kubectl
+            .run(["wait", "--for=condition=Established", "--timeout=120s"].into_iter().chain(names.lines()))
+            .unwrap();
     }
 
     fn start_one(&self, controller: &Registration, config: &Config, scope: Scope) -> (Admin, JoinHandle<()>) {

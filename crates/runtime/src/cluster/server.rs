@@ -121,9 +121,14 @@ impl Server {
             return Ok(None);
         }
         match self.send(&Call::new("get", address.clone(), Value::Null)).await {
-            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if error.is_not_found() && (names_an_object(&error) || self.is_answering().await) => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    /// Tells a server that lacks a whole resource from a gateway that has lost its server.
+    async fn is_answering(&self) -> bool {
+        matches!(tokio::time::timeout(DEADLINE, self.client.apiserver_version()).await, Ok(Ok(_)))
     }
 
     /// Adds to `entries` what one list has.
@@ -148,6 +153,10 @@ impl Server {
             Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause }.into()
         })
     }
+}
+
+fn names_an_object(error: &Error) -> bool {
+    error.status().and_then(|status| status.details.as_ref()).is_some_and(|details| !details.name.is_empty())
 }
 
 /// The server keeps a raw field, such as a ControllerRevision's `data`, as it was sent, and Go compares those bytes.

@@ -38,6 +38,15 @@ impl Quota {
         has_room
     }
 
+    /// Moves a key to another priority, if it is held.
+    pub(super) fn promote(&mut self, tenant: u32, slot: Slot, from: Priority, to: Priority) {
+        let Some(Busy { held, .. }) = self.tenants.get_mut(&tenant) else { return };
+        if let Some(place) = held[from as usize].iter().position(|&other| other == slot) {
+            held[from as usize].remove(place);
+            held[to as usize].push_back(slot);
+        }
+    }
+
     /// Gives a key to line up again.
     pub(super) fn release(&mut self, tenant: u32) -> Option<Slot> {
         let Entry::Occupied(mut busy) = self.tenants.entry(tenant) else { return None };
@@ -51,5 +60,18 @@ impl Quota {
 
     pub(super) fn held(&self, priority: usize) -> usize {
         self.tenants.values().map(|busy| busy.held[priority].len()).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_key_that_is_promoted_goes_first() {
+        let mut quota = Quota::new(1);
+        assert_eq!([1, 2, 3].map(|slot| quota.admit(0, slot, Priority::Low)), [true, false, false]);
+        quota.promote(0, 3, Priority::Low, Priority::Normal);
+        assert_eq!((quota.release(0), quota.held(Priority::Low as usize)), (Some(3), 1));
     }
 }

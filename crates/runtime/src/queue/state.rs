@@ -219,6 +219,11 @@ impl<K: Eq + Clone> QueueState<K> {
         if was == Wanted::Later {
             self.timers.remove(&slot).map(|timer| self.deadlines.remove(&(timer.due(), slot)));
         }
+        if let Some((quota, tenant)) =
+            self.quota.as_mut().zip(state.tenant).filter(|_| state.running && priority > before)
+        {
+            quota.promote(tenant, slot, before, priority);
+        }
         if state.running || was_ready && priority <= before {
             return false;
         }

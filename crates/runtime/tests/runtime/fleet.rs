@@ -35,7 +35,11 @@ struct Member {
 async fn members(host: &Rig) -> [Member; 3] {
     let member = async |plane: &ControlPlane| {
         let kubectl = plane.kubectl().in_namespace(host.kubectl.namespace());
-        kubectl.apply(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": kubectl.namespace()}}).to_string()).unwrap();
+        kubectl
+            .apply(
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": kubectl.namespace()}}).to_string(),
+            )
+            .unwrap();
         Member { kubectl, proxy: FaultProxy::start(plane).await.unwrap() }
     };
     [member(&CLUSTER).await, member(&OTHERS[0]).await, member(&OTHERS[1]).await]
@@ -102,10 +106,12 @@ async fn give_secret(key: ClusterKey, cx: Context<(), Fleet>) -> Result<Action, 
     let Some(there) = cx.in_cluster(cx.state(), key.cluster()).await? else { return Ok(Action::forget()) };
     let (namespace, prefix) = (key.object().namespace(), format!("{}-", key.object().name()));
     let secrets = there.list::<Secret>(&Query::namespace(namespace)).await?;
-    if there.get::<ConfigMap>(key.object()).await?.is_none() || secrets.iter().any(|it| it.name().starts_with(&prefix)) {
+    if there.get::<ConfigMap>(key.object()).await?.is_none() || secrets.iter().any(|it| it.name().starts_with(&prefix))
+    {
         return Ok(Action::done());
     }
-    let metadata = ObjectMeta { namespace: Some(namespace.into()), generate_name: Some(prefix), ..ObjectMeta::default() };
+    let metadata =
+        ObjectMeta { namespace: Some(namespace.into()), generate_name: Some(prefix), ..ObjectMeta::default() };
     there.create(Secret { metadata, ..Secret::default() }).await?;
     Ok(Action::requeue_after(Duration::from_millis(1)))
 }
@@ -117,7 +123,8 @@ async fn reads_are_tracked_and_show_own_writes_in_each_cluster_while_one_is_froz
     let ([a, b, c], fleet) = (&all, fleet_of(&all).await);
     b.proxy.inject(|request| request.is_watch().then_some(Fault::Delay(Duration::from_millis(500))));
     c.proxy.inject(|request| request.is_write().then_some(Fault::Freeze));
-    let stuck = (0..40).map(|number| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{number}")}}));
+    let stuck = (0..40)
+        .map(|number| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("m{number}")}}));
     c.kubectl.apply(json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(stuck)}).to_string()).unwrap();
     let manager = host.manager().await.build().await.unwrap();
     let controller = Controller::across("secrets", fleet.clone(), give_secret).workers(NonZeroUsize::MIN);
@@ -145,11 +152,17 @@ async fn work_in_many_clusters_ends_by_one_deadline_with_a_result_for_each() {
     let key = ObjectKey::new(host.kubectl.namespace(), "everywhere");
     let reconcile = move |key: ObjectKey, cx: Context<(), Fleet>| {
         let (namespace, name) = (Some(key.namespace().into()), Some(key.name().into()));
-        let (map, sender) = (ConfigMap { metadata: ObjectMeta { namespace, name, ..Default::default() }, ..Default::default() }, sender.clone());
+        let (map, sender) = (
+            ConfigMap { metadata: ObjectMeta { namespace, name, ..Default::default() }, ..Default::default() },
+            sender.clone(),
+        );
         async move {
             let create = async |there: Context<(), Fleet>| there.create(map.clone()).await;
-            let done = cx.in_each_cluster(cx.state(), ["a", "b", "c", "d"], Duration::from_secs(10), |it, _| create(it)).await;
-            _ = sender.send(Vec::from_iter(done.into_values().map(|it| it.map_or_else(|error| error.to_string(), |_| "made".into()))));
+            let done =
+                cx.in_each_cluster(cx.state(), ["a", "b", "c", "d"], Duration::from_secs(10), |it, _| create(it)).await;
+            _ = sender.send(Vec::from_iter(
+                done.into_values().map(|it| it.map_or_else(|error| error.to_string(), |_| "made".into())),
+            ));
             Ok::<_, Error>(Action::forget())
         }
     };
@@ -157,9 +170,20 @@ async fn work_in_many_clusters_ends_by_one_deadline_with_a_result_for_each() {
     manager.add(Controller::keyed("spread", fleet, reconcile).trigger(Trigger::stream(futures::stream::iter([key]))));
     let _running = AbortOnDropHandle::new(tokio::spawn(manager.run_until(pending())));
     let outcomes = outcomes.next().await;
-    for (outcome, expected) in outcomes.iter().zip(["made", "it took over 10s", "an injected fault", "not in the fleet"]) {
+    for (outcome, expected) in
+        outcomes.iter().zip(["made", "it took over 10s", "an injected fault", "not in the fleet"])
+    {
         assert!(outcome.contains(expected), "{outcomes:?}");
     }
+}
+
+#[tokio::test]
+async fn a_gateways_404_is_not_taken_for_absence() {
+    let rig = Rig::new().await;
+    let cx = rig.context(rig.manager().await).await.live();
+    assert!(cx.get::<Secret>("none").await.unwrap().is_none());
+    rig.proxy.inject(|_| Some(Fault::Status(404)));
+    assert!(cx.get::<ConfigMap>("owner").await.is_err());
 }
 
 fn kubeconfig_of(member: &Member) -> Value {
@@ -178,7 +202,9 @@ async fn secrets_add_repoint_and_remove_clusters() {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"value": kubeconfig.to_string()}});
         host.kubectl.apply(secret.to_string()).unwrap();
     };
-    let state = async || (fleet.names().len(), [&b, &c].map(|it| (it.proxy.open_watches(), it.proxy.open_connections().min(1))));
+    let state = async || {
+        (fleet.names().len(), [&b, &c].map(|it| (it.proxy.open_watches(), it.proxy.open_connections().min(1))))
+    };
 
     enrol(&kubeconfig_of(&b));
     eventually((1, [(1, 1), (0, 0)]), state).await;
@@ -201,7 +227,8 @@ async fn secrets_add_repoint_and_remove_clusters() {
 #[tokio::test]
 async fn an_untrusted_kubeconfig_may_run_no_program_and_read_no_file() {
     let sound: Value = serde_json::from_slice(&std::fs::read(CLUSTER.kubeconfig()).unwrap()).unwrap();
-    let connect = async |text: String| Connect::default().untrusted(text).connect().await.map(drop).map_err(|it| it.to_string());
+    let connect =
+        async |text: String| Connect::default().untrusted(text).connect().await.map(drop).map_err(|it| it.to_string());
     assert_eq!(connect(format!("\u{feff}{sound}\r\n")).await, Ok(()));
     for (side, field, value) in [
         ("user", "exec", json!({"command": "true"})),

@@ -68,6 +68,10 @@ async fn reconcile(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<
     }
     let Plan { mut status, step, refusal } = plan::plan(&machine, instance.as_deref(), cx.state(), Timestamp::now());
     let mut failure = refusal.map(|(reason, note)| (reason, note, None));
+    if step == Step::Create && status.state_change_requests.is_some() {
+        // The request must be stamped first, or after a crash the instance would not be known for its answer.
+        cx.set_status(&status).await?;
+    }
     if let Step::Create = step
         && let Err(error) = start(&machine, &cx).await
     {
@@ -84,6 +88,8 @@ async fn reconcile(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<
             cx.record(Event::normal("SuccessfulDelete", "stopped its instance"));
         } else if instance.metadata.deletion_timestamp.is_some() {
             drop_finalizer(&instance, &cx).await?;
+        } else if !is_held(&instance) {
+            cx.update(&instance, |it| it.finalizers_mut().push(FINALIZER.into())).await?;
         }
     }
     if let Some((reason, note, error)) = failure {
@@ -100,7 +106,7 @@ async fn start(machine: &VirtualMachine, cx: &Context) -> Result<(), Error> {
     }
     let template = machine.spec.template.clone().unwrap_or_default();
     let (ObjectMeta { labels, annotations, .. }, mut spec) =
-        (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
+        (template.metadata().unwrap_or_default(), template.spec.unwrap_or_default());
     // To the guest, every run is on the same hardware.
     let firmware = spec.domain.get_or_insert_default().firmware.get_or_insert_default();
     firmware.uuid = firmware.uuid.take().filter(|uuid| !uuid.is_empty()).or(machine.uid());
@@ -129,7 +135,7 @@ async fn clean_up(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<C
 
 /// No machine would remove the finalizer of an instance that has lost its own.
 async fn release_orphan(instance: Arc<Instance>, cx: kube_lookout::Context<Instance>) -> anyhow::Result<Action> {
-    if instance.metadata.deletion_timestamp.is_some() && instance.finalizers().iter().any(|name| name == FINALIZER) {
+    if instance.metadata.deletion_timestamp.is_some() && is_held(&instance) {
         let machine = cx.get::<VirtualMachine>(&instance.name_any()).await?;
         if machine.is_none_or(|machine| !is_child(&instance, &machine) || machine.metadata.deletion_timestamp.is_some())
         {
@@ -144,6 +150,10 @@ async fn drop_finalizer<T, S>(instance: &Instance, cx: &kube_lookout::Context<T,
         Err(error) if !error.is_not_found() => Err(error),
         _ => Ok(()),
     }
+}
+
+fn is_held(instance: &Instance) -> bool {
+    instance.finalizers().iter().any(|name| name == FINALIZER)
 }
 
 fn is_child(instance: &Instance, machine: &VirtualMachine) -> bool {

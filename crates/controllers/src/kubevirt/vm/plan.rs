@@ -90,7 +90,9 @@ fn check_startable(spec: &VirtualMachineSpec) -> Result<(), Refusal> {
         None if spec.template.as_ref().is_none_or(|it| it.spec.is_none()) => {
             Err(("InvalidTemplate", "it has no template.spec".into()))
         }
-        None => Ok(()),
+        None => {
+            spec.template.iter().try_for_each(|it| it.metadata().map(drop).map_err(|flaw| ("InvalidTemplate", flaw)))
+        }
     }
 }
 
@@ -102,6 +104,13 @@ fn decide(
     now: Timestamp,
 ) -> Step {
     let mut requests = status.state_change_requests.take().unwrap_or_default();
+    // A stop that follows the replacement of the same instance calls that off.
+    if let [start, later @ ..] = &requests[..]
+        && start.action.as_deref() == Some("Start")
+        && later.iter().any(|it| it.action.as_deref() == Some("Stop") && it.uid.is_some() && it.uid == start.uid)
+    {
+        requests.remove(0);
+    }
     let is_met = |request: &&StateChangeRequest| match request.action.as_deref() {
         _ if strategy == Strategy::Halted => true,
         Some("Start") => {
@@ -114,7 +123,7 @@ fn decide(
 
     let restarts = matches!(strategy, Strategy::Always | Strategy::RerunOnFailure);
     let staying = instance.filter(|it| !is_leaving(it));
-    if !restarts || staying.is_some_and(has_run) {
+    if !restarts || staying.is_some_and(Instance::has_run) {
         status.start_failure = None;
     } else if let Some(failed) = staying.filter(|it| it.is_finished()) {
         count_failure(failed, status.start_failure.get_or_insert_default(), delays, now);
@@ -136,7 +145,10 @@ fn decide(
             let retry = status.start_failure.as_ref().and_then(|it| it.retry_after_timestamp.as_ref());
             retry.and_then(|time| time_left(Duration::ZERO, time.0, now)).map_or(Step::Create, Step::Wait)
         }
-        (None, _) => Step::Nothing,
+        (None, _) => {
+            status.start_failure = None;
+            Step::Nothing
+        }
     };
     // A start is taken for done only once its instance is there, so a crash cannot lose it.
     if strategy != Strategy::RerunOnFailure || staying.is_some() {
@@ -177,6 +189,9 @@ fn describe(instance: Option<&Instance>, step: Step, status: &mut Status) {
     };
     let ready = match instance.map(|it| it.condition("Ready")) {
         None => Condition::new("Ready", false, "VMINotExists", "it has no instance"),
+        Some(_) if instance.is_some_and(|it| is_leaving(it) || it.is_finished()) => {
+            Condition::new("Ready", false, "GuestNotRunning", "the guest is not running")
+        }
         Some(None) => Condition::new("Ready", false, "VMIConditionMissing", "its instance has not reported yet"),
         Some(Some(ready)) => Condition { rest: Default::default(), ..ready.clone() },
     };
@@ -189,16 +204,22 @@ fn is_leaving(instance: &Instance) -> bool {
     instance.metadata.deletion_timestamp.is_some()
 }
 
-fn has_run(instance: &Instance) -> bool {
-    let mut history = instance.status.iter().flat_map(|status| status.phase_transition_timestamps.iter().flatten());
-    instance.phase() == "Running" || history.any(|entry| entry.phase.as_deref() == Some("Running"))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_stop_calls_off_a_rerun_and_ends_the_crash_loop() {
+        let requests = json!([{"action": "Start", "uid": "a"}, {"action": "Stop", "uid": "a"}]);
+        let status = json!({"runStrategy": "RerunOnFailure", "stateChangeRequests": requests, "startFailure": {}});
+        let machine = json!({"metadata": {}, "spec": {"runStrategy": "RerunOnFailure"}, "status": status});
+        let delays = Delays { first: Duration::ZERO, longest: Duration::ZERO };
+        let Plan { step, status, refusal } =
+            plan(&serde_json::from_value(machine).unwrap(), None, &delays, Timestamp::UNIX_EPOCH);
+        assert_eq!((step, status.printable_status.as_deref(), refusal), (Step::Nothing, Some("Stopped"), None));
+    }
 
     #[test]
     fn the_wait_grows_with_the_square_of_the_failures_up_to_its_cap() {

@@ -103,11 +103,13 @@ impl Launcher {
         if let Some(limit) = limits.get_mut("memory") {
             *limit = with_overhead(Some(limit))?;
         }
-        let whole_cpus: u128 =
-            [cpu.sockets, cpu.cores, cpu.threads].map(|count| u128::from(count.unwrap_or(1).max(1))).iter().product();
+        let whole_cpus: u128 = [cpu.sockets, cpu.cores, cpu.threads]
+            .map(|count| u128::from(count.unwrap_or(1).max(1).unsigned_abs()))
+            .iter()
+            .product();
         if cpu.dedicated_cpu_placement == Some(true) {
             // The kubelet pins whole CPUs, and only for a pod whose limits are its requests.
-            requests.entry("cpu").or_insert(json!(whole_cpus.to_string()));
+            requests.entry("cpu").or_insert(limits.get("cpu").cloned().unwrap_or(json!(whole_cpus.to_string())));
             limits.extend(["cpu", "memory"].map(|name| (name.to_owned(), requests[name].clone())));
         } else if !limits.contains_key("cpu") {
             requests.entry("cpu").or_insert(json!(quantity::from_millis((whole_cpus * 1000).div_ceil(self.cpu_ratio))));

@@ -98,7 +98,7 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 async fn reconcile(instance: Arc<Instance>, cx: Context) -> anyhow::Result<Action> {
     let mut status = instance.status.clone().unwrap_or_default();
     let is_new = matches!(instance.phase(), "" | "Pending");
-    let pod = launcher_pod(!is_new && !instance.is_finished(), &cx).await?;
+    let pod = launcher_pod(!is_new, &cx).await?;
     let (mut outcome, mut wait) = (Ok(()), None);
     status.enter(if is_new { "Pending" } else { instance.phase() });
     match &pod {
@@ -135,7 +135,9 @@ async fn reconcile(instance: Arc<Instance>, cx: Context) -> anyhow::Result<Actio
             .inspect(|node| patch["metadata"] = json!({"labels": {"kubevirt.io/nodeName": node}}));
         cx.patch(&instance, Patch::Merge(patch)).if_unchanged().await?;
     }
-    outcome.map(|()| soonest([wait]))
+    // No event tells of a pod that the cache lacks.
+    let is_unwatched = pod.is_some() && cx.children::<Pod>().await?.is_empty();
+    outcome.map(|()| soonest([wait, is_unwatched.then_some(RECHECK)]))
 }
 
 /// With `must_be_sure`, only the server can say that there is none: a cache loses a pod that loses its label.
@@ -227,6 +229,10 @@ async fn stop(pod: &Pod, cx: &Context) -> Result<(), Error> {
 async fn clean_up(_: Arc<Instance>, cx: Context) -> anyhow::Result<Cleanup> {
     let Some(pod) = launcher_pod(true, &cx).await? else { return Ok(Cleanup::Done) };
     stop(&pod, &cx).await?;
+    if host(&pod, &cx).await? == Host::Lost {
+        let note = "its guest may still be running, so it stays until its node answers or is deleted";
+        cx.record(Event::warning("WaitingForNode", note));
+    }
     Ok(Cleanup::NotYet(RECHECK))
 }
 

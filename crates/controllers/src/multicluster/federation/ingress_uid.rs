@@ -36,7 +36,7 @@ async fn reconcile(key: ClusterKey, cx: Context<(), Fleet>) -> anyhow::Result<Ac
     if profile.annotations().get(RECORD) != Some(uid) {
         cx.patch(&profile, Patch::Merge(json!({"metadata": {"annotations": {RECORD: uid}}}))).await?;
     }
-    let provider = String::from_iter(Md5::digest(profile.name_any())[..8].iter().map(|byte| format!("{byte:02x}")));
+    let provider = String::from_iter(Md5::digest(key.cluster())[..8].iter().map(|byte| format!("{byte:02x}")));
     let entries = [("uid".to_owned(), uid.clone()), ("provider-uid".to_owned(), provider)];
     there.update(&map, |it| it.data.get_or_insert_default().extend(entries.clone())).await?;
     Ok(Action::done())

@@ -62,7 +62,7 @@ impl Federated for Ingress {
         if !ready.clone().any(|member| self.is_due_in(member))
             && let Some(first) = ready.next()
         {
-            cx.update(self, |it| _ = it.annotations_mut().insert(FIRST.into(), first.name().into())).await?;
+            cx.update(self, |it| _ = it.annotations_mut().insert(FIRST.into(), first.name())).await?;
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Federated for Ingress {
 }
 
 fn is_first(ingress: &Ingress, member: &Member) -> bool {
-    ingress.annotations().get(FIRST).is_some_and(|name| name == member.name())
+    ingress.annotations().get(FIRST).is_some_and(|name| *name == member.name())
 }
 
 fn has_address(ingress: &Ingress) -> bool {

@@ -20,6 +20,7 @@ pub(super) struct Member {
 
 #[derive(Deserialize, PartialEq)]
 struct Metadata {
+    namespace: String,
     name: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
@@ -66,8 +67,8 @@ enum Operator {
 }
 
 impl Member {
-    pub(super) fn name(&self) -> &str {
-        &self.metadata.name
+    pub(super) fn name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
     }
 
     /// One that nothing probes is taken to be.

@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use kube_lookout::context::Error;
 use kube_lookout::events::Event;
 use kube_lookout::fleet::{Enrolment, Fleet};
-use kube_lookout::{Action, Context, Controller, Manager};
+use kube_lookout::{Action, Context, Controller, Manager, Query};
 
-use super::tenant::{CLUSTER, Tenant, VC_NAME, VC_NAMESPACE, VC_UID, VirtualCluster, fleet_name};
+use super::tenant::{Annotated, CLUSTER, Tenant, VC_NAME, VC_NAMESPACE, VC_UID, VirtualCluster};
 use crate::config::Settings;
 
 const ANNOTATION: &str = "tenancy.x-k8s.io/admin-kubeconfig";
@@ -31,7 +31,7 @@ async fn enrolment(
     cx: Context<VirtualCluster>,
 ) -> Result<Option<Enrolment>, Error> {
     let tenant = Tenant::of(&cluster);
-    let name = fleet_name(&tenant.namespace, &tenant.name, &tenant.uid);
+    let name = tenant.fleet_name();
     let is_wanted = match cluster.status.as_ref().map_or("", |status| &status.phase) {
         "Running" => true,
         "Error" => false,
@@ -41,14 +41,19 @@ async fn enrolment(
     if !is_wanted || cx.object().is_deleting() {
         return Ok(None);
     }
+    if let Some(earlier) = earlier_key(&tenant, &cx).await? {
+        let note = format!("its objects are under the key {earlier}, so it is detached until it has that key again");
+        cx.record(Event::warning("ClusterKeyChanged", note));
+        return Ok(None);
+    }
     let kubeconfig = match cluster.annotations().get(ANNOTATION) {
         Some(encoded) => BASE64_STANDARD.decode(encoded.split_whitespace().collect::<String>()).ok(),
-        // Another tenant may have a namespace of that very name, and could fill it.
-        None => (cx
-            .get::<Secret>((tenant.key(), SECRET))
-            .await?
-            .filter(|secret| !secret.annotations().contains_key(CLUSTER)))
-        .and_then(|secret| Some(secret.data.as_ref()?.get(SECRET)?.0.clone())),
+        // Another tenant has a namespace of that very name, and could fill or read it.
+        None if cx.get::<Namespace>(tenant.key()).await?.is_some_and(|it| it.annotations().contains_key(CLUSTER)) => {
+            None
+        }
+        None => (cx.get::<Secret>((tenant.key(), SECRET)).await?)
+            .and_then(|secret| Some(secret.data.as_ref()?.get(SECRET)?.0.clone())),
     };
     if kubeconfig.is_none() {
         let note =
@@ -56,6 +61,14 @@ async fn enrolment(
         cx.record(Event::warning("ClusterUnHealth", note));
     }
     Ok(kubeconfig.map(|kubeconfig| Enrolment::new(name, kubeconfig)))
+}
+
+/// Under a new key, every copy would seem to have gone.
+async fn earlier_key(tenant: &Tenant, cx: &Context<VirtualCluster>) -> Result<Option<String>, Error> {
+    let namespaces = cx.untracked().list_views::<Namespace, Annotated>(&Query::all()).await?;
+    let own =
+        namespaces.into_iter().map(|(_, it)| it.metadata.annotations).filter(|it| it.get(VC_UID) == Some(&tenant.uid));
+    Ok(own.filter_map(|mut marks| marks.remove(CLUSTER)).find(|key| key != tenant.key()))
 }
 
 async fn remove_if_abandoned(namespace: Arc<Namespace>, cx: Context<Namespace>) -> Result<Action, Error> {

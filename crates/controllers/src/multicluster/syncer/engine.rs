@@ -6,9 +6,10 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube_lookout::controller::Trigger;
 use kube_lookout::fleet::{ClusterKey, Fleet};
 use kube_lookout::{Action, Context, Controller, Informer, Manager, Object, ObjectKey};
-use serde::Deserialize;
 
-use super::tenant::{NAME, NAMESPACE, Tenant, Texts, VC_NAME, VC_NAMESPACE, VC_UID, VirtualCluster, fleet_name};
+use super::tenant::{
+    Annotated, CLUSTER, NAME, NAMESPACE, Tenant, VC_NAME, VC_NAMESPACE, VC_UID, VirtualCluster, fleet_name,
+};
 use super::{Audience, PATROL, Pair, REGISTRATION, SyncPlugin};
 use crate::ProviderError;
 use crate::config::Settings;
@@ -17,17 +18,6 @@ use crate::multicluster::in_every_cluster;
 
 /// After that, the patrol tries again.
 const MOST_RETRIES: u32 = 16;
-
-#[derive(Deserialize)]
-struct Annotated {
-    metadata: Annotations,
-}
-
-#[derive(Deserialize)]
-struct Annotations {
-    #[serde(default)]
-    annotations: Texts,
-}
 
 pub(super) fn add<P: SyncPlugin>(
     plugin: Arc<P>,
@@ -65,7 +55,7 @@ fn key_of<K>(shared: &Object<K>, audience: &Audience, namespaces: &Informer<Name
         }
         Audience::Everyone | Audience::Nobody => return None,
     };
-    let tenant = fleet_name(marks.get(VC_NAMESPACE)?, marks.get(VC_NAME)?, marks.get(VC_UID)?);
+    let tenant = fleet_name(marks.get(VC_NAMESPACE)?, marks.get(VC_NAME)?, marks.get(VC_UID)?, marks.get(CLUSTER)?);
     let namespace = if shared.namespace().is_empty() { "" } else { marks.get(NAMESPACE)? };
     Some(ClusterKey::new(tenant, ObjectKey::new(namespace, name.as_deref().unwrap_or(shared.name()))))
 }
@@ -76,14 +66,17 @@ async fn pass<P: SyncPlugin>(
     key: ClusterKey,
     cx: Context<()>,
 ) -> Result<Action, ProviderError> {
-    let [namespace, name, uid] = Vec::from_iter(key.cluster().split('/'))[..] else { return Ok(Action::forget()) };
+    let [namespace, name, ..] = Vec::from_iter(key.cluster().split('/'))[..] else { return Ok(Action::forget()) };
     let tenant = cx.get::<VirtualCluster>((namespace, name)).await?.map(|cluster| Tenant::of(&cluster));
-    let Some(tenant) = tenant.filter(|tenant| tenant.uid == uid) else { return Ok(Action::forget()) };
+    let Some(tenant) = tenant.filter(|tenant| tenant.fleet_name() == key.cluster()) else {
+        return Ok(Action::forget());
+    };
     // A tenant that is detached loses nothing, and its keys run when it is back.
     let Some(in_tenant) = cx.in_cluster(&tenants, key.cluster()).await? else { return Ok(Action::done()) };
     let pair = Pair::new(tenant, in_tenant, cx, key.object().clone(), plugin.shared_name(key.object().name()));
     plugin.patrol(&pair).await?;
-    plugin.downward(&pair).await?;
-    plugin.upward(&pair).await?;
+    // A change that the shared cluster refuses must not keep its news from the tenant.
+    let (down, up) = (plugin.downward(&pair).await, plugin.upward(&pair).await);
+    down.and(up)?;
     Ok(if pair.has_found_any() { Action::done() } else { Action::forget() })
 }

@@ -18,6 +18,18 @@ const LONGEST_NAME: usize = 63;
 
 pub(super) type Texts = BTreeMap<String, String>;
 
+/// A view of any object.
+#[derive(Deserialize, PartialEq)]
+pub(super) struct Annotated {
+    pub(super) metadata: Annotations,
+}
+
+#[derive(Deserialize, PartialEq)]
+pub(super) struct Annotations {
+    #[serde(default)]
+    pub(super) annotations: Texts,
+}
+
 /// The parts of a VirtualCluster's spec that the syncer reads.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[kube(group = "tenancy.x-k8s.io", version = "v1alpha1", kind = "VirtualCluster", namespaced, schema = "disabled")]
@@ -74,6 +86,15 @@ impl Tenant {
         shortened(format!("{}-{namespace}", self.key))
     }
 
+    pub(super) fn fleet_name(&self) -> String {
+        fleet_name(&self.namespace, &self.name, &self.uid, &self.key)
+    }
+
+    /// Whether a namespace of the shared cluster is named by its key, or begins with that.
+    pub(super) fn covers(&self, shared_namespace: &str) -> bool {
+        shared_namespace.strip_prefix(&self.key).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    }
+
     /// Whether a copy's annotations say that it is this tenant's. A tenant cannot write those.
     pub(super) fn has_marked(&self, annotations: &Texts) -> bool {
         annotations.get(CLUSTER) == Some(&self.key) && annotations.get(VC_UID).is_none_or(|uid| *uid == self.uid)
@@ -84,6 +105,8 @@ impl Tenant {
         let domain = key.split_once('/').map_or("", |(domain, _)| domain);
         // Selectors commonly use the recommended labels, which mean nothing to the cluster itself.
         (domain.ends_with("kubernetes.io") || domain.ends_with("k8s.io")) && domain != "app.kubernetes.io"
+            // These would direct the shared cluster's own controllers.
+            || domain == "lookout"
             || self.spec.opaque_meta_prefixes.iter().any(|prefix| key.starts_with(prefix))
             || self.is_transparent(key)
     }
@@ -94,9 +117,9 @@ impl Tenant {
     }
 }
 
-/// A tenant's name in the fleet. With the UID, a VirtualCluster that is made again is another cluster.
-pub(super) fn fleet_name(namespace: &str, name: &str, uid: &str) -> String {
-    format!("{namespace}/{name}/{uid}")
+/// A tenant's name in the fleet. A VirtualCluster that is made again, or gets another key, is another cluster.
+pub(super) fn fleet_name(namespace: &str, name: &str, uid: &str, key: &str) -> String {
+    format!("{namespace}/{name}/{uid}/{key}")
 }
 
 /// To what a namespace's name or a label's value may have.

@@ -141,7 +141,11 @@ pub(super) fn the_machines_of_a_lost_node_come_back_elsewhere(_: &Cluster, side:
     side.tell("label node second lookout/simulated-");
     let silent = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": "2020-01-01T00:00:00Z"});
     side.tell(&format!("patch node second --subresource=status -p={}", json!({"status": {"conditions": [silent]}})));
-    until(&true, || names.iter().zip(&uids).all(|(name, uid)| side.read(&format!("vmi {name}"), "{.status.phase} {.metadata.uid}") != format!("Running {uid}")));
+    until(&true, || {
+        names.iter().zip(&uids).all(|(name, uid)| {
+            side.read(&format!("vmi {name}"), "{.status.phase} {.metadata.uid}") != format!("Running {uid}")
+        })
+    });
     side.tell("delete node second");
     side.shows("vmis", places, "third third");
     side.shows("pods", "{.items[*].spec.nodeName}", "third third");

@@ -76,7 +76,12 @@ fn machine(name: &str, strategy: &str, template: Value) -> Value {
 }
 
 fn instance(name: &str, labels: &Value, spec: Value) -> Value {
-    object("kubevirt.io/v1", "VirtualMachineInstance", name, json!({"metadata": {"labels": labels}, "spec": guest(spec)}))
+    object(
+        "kubevirt.io/v1",
+        "VirtualMachineInstance",
+        name,
+        json!({"metadata": {"labels": labels}, "spec": guest(spec)}),
+    )
 }
 
 fn replica_set(name: &str, replicas: u32) -> Value {
@@ -111,7 +116,7 @@ fn a_malformed_machine_stops_no_other() {
     side.put(&machine("a-wrong-type", "Always", json!({"spec": {"domain": {"cpu": {"cores": "many"}}}})));
     side.put(&machine("b-wrong-amount", "Always", json!({"spec": {"domain": {"memory": {"guest": "lots"}}}})));
     side.put(&merged(machine("c-two-strategies", "Always", json!({})), json!({"spec": {"running": true}})));
-    side.put(&instance("d-wrong-type", &json!({"app": "other"}), json!({"volumes": 7})));
+    side.put(&instance("d-wrong-type", &json!({"app": "set"}), json!({"volumes": 7})));
     side.put(&machine("sound", "Always", json!({})));
     side.put(&replica_set("set", 1));
     side.shows("vm sound", "{.status.ready}", "true");
@@ -120,6 +125,9 @@ fn a_malformed_machine_stops_no_other() {
     let flaw = "{.status.conditions[?(@.type=='Synchronized')].message}";
     side.shows("vmi b-wrong-amount", flaw, "its memory, \"lots\", is no amount");
 
+    side.put(&machine("e-wrong-label", "Always", json!({"metadata": {"labels": {"version": 1}}})));
+    side.shows("vm e-wrong-label", "{.status.conditions[?(@.type=='Failure')].reason}", "InvalidTemplate");
+    side.tell("delete vm e-wrong-label --timeout=120s");
     side.put(&machine("a-wrong-type", "Always", json!({})));
     side.shows("vm a-wrong-type", "{.status.ready}", "true");
 }

@@ -13,8 +13,10 @@ const NAME: &str = "{.metadata.name}";
 
 fn federate(trio: &Trio) -> ([AbortOnDropHandle<()>; 3], [Kubectl; 3]) {
     let quick = json!({"recheckPeriod": "300ms", "firstRetryDelay": "100ms", "longestRetryDelay": "1s"});
-    let settings = json!({"cluster-health": {"period": "300ms"}, "federated-namespace": quick, "federated-ingress": quick});
-    let (config, names) = (Config::try_from(settings).unwrap(), ["cluster-health", "federated-namespace", "federated-ingress"]);
+    let settings =
+        json!({"cluster-health": {"period": "300ms"}, "federated-namespace": quick, "federated-ingress": quick});
+    let (config, names) =
+        (Config::try_from(settings).unwrap(), ["cluster-health", "federated-namespace", "federated-ingress"]);
     let running = names.map(|name| trio.host.start_for_now(name, &config));
     let sides = [&trio.host, &trio.others[0], &trio.others[1]].map(|cluster| cluster.plane.kubectl());
     sides[0].shows("clusterprofiles", "{.items[*].status.conditions[0].status}", "True True");
@@ -26,7 +28,12 @@ fn federated(manifest: Value) -> Value {
 }
 
 fn namespace(name: &str, annotations: &Value) -> Value {
-    federated(object("v1", "Namespace", name, json!({"metadata": {"labels": {"team": "red"}, "annotations": annotations}})))
+    federated(object(
+        "v1",
+        "Namespace",
+        name,
+        json!({"metadata": {"labels": {"team": "red"}, "annotations": annotations}}),
+    ))
 }
 
 fn disconnect(trio: &Trio, member: usize) {
@@ -67,7 +74,8 @@ pub(super) fn lose_and_regain_a_member(trio: &Trio) {
 fn copies_follow_the_selector_and_drift_is_repaired_and_then_nothing_is_written() {
     let trio = Trio::lock();
     let (_running, [host, one, two]) = federate(&trio);
-    let only = |selector: &str| namespace("chosen", &json!({"federation.alpha.kubernetes.io/cluster-selector": selector}));
+    let only =
+        |selector: &str| namespace("chosen", &json!({"federation.alpha.kubernetes.io/cluster-selector": selector}));
     let named = |name| json!([{"key": "name", "operator": "In", "values": [name]}]).to_string();
     host.put(&list([object("v1", "Namespace", "private", json!({})), only(&named("one"))]));
     one.shows("namespace chosen", "{.metadata.labels.team}", "red");
@@ -115,15 +123,18 @@ pub(super) fn share_an_ingress(trio: &Trio) {
     assert_eq!(two.read("ingress shop", NAME), "");
     one.tell("annotate ingress shop ingress.kubernetes.io/static-ip=shop-address");
     two.shows("ingress shop", r"{.metadata.annotations.kubernetes\.io/ingress\.global-static-ip-name}", "shop-address");
-    two.tell(r#"patch ingress shop --subresource=status -p={"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.9"}]}}}"#);
+    two.tell(
+        r#"patch ingress shop --subresource=status -p={"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.9"}]}}}"#,
+    );
     host.shows("ingress shop", "{..ip}", "192.0.2.9");
     host.tell("delete ingress shop --timeout=120s");
     assert_eq!([&one, &two].map(|member| member.read("ingress shop", NAME)), ["", ""]);
 
-    let (map, record) = ("configmap ingress-uid -n=kube-system", r"{.items[*].metadata.annotations.kubernetes\.io/ingress\.uid}");
+    let (map, record) =
+        ("configmap ingress-uid -n=kube-system", r"{.items[*].metadata.annotations.kubernetes\.io/ingress\.uid}");
     two.tell(&format!("create {map} --from-literal=uid=first"));
     host.shows("clusterprofiles", record, "first");
     one.tell(&format!("create {map} --from-literal=uid=second"));
-    one.shows(map, "{.data['uid','provider-uid']}", "first f97c5d29941bfb1b");
-    two.shows(map, "{.data['uid','provider-uid']}", "first b8a9f715dbb64fd5");
+    one.shows(map, "{.data['uid','provider-uid']}", "first cb9d85a3d15dfbe9");
+    two.shows(map, "{.data['uid','provider-uid']}", "first efb0555f068dee96");
 }

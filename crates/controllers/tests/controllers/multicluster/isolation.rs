@@ -51,9 +51,22 @@ fn a_colliding_namespace_is_refused_and_a_deleted_tenant_takes_only_its_own() {
     second.put(&list([map("settings", "second"), map("more", "second")]));
     let host = trio.host.plane.kubectl();
     host.put(&virtual_cluster("third", "one-a", &std::fs::read_to_string(trio.others[1].plane.kubeconfig()).unwrap()));
-    second.shows("events -A --field-selector=reason=NameTaken,involvedObject.name=b", "{..involvedObject.kind}", "Namespace");
+    second.shows(
+        "events -A --field-selector=reason=NameTaken,involvedObject.name=b",
+        "{..involvedObject.kind}",
+        "Namespace",
+    );
     second.put(&object("v1", "Namespace", "c", json!({})));
     host.shows("namespace one-a-c", "{.status.phase}", "Active");
+    first.put(&object("v1", "Namespace", "a-d", json!({})));
+    first.shows(
+        "events -A --field-selector=reason=NameTaken,involvedObject.name=a-d",
+        "{.items[0].involvedObject.kind}",
+        "Namespace",
+    );
+    host.tell(r#"patch virtualcluster third --type=merge -p={"status":{"clusterNamespace":"moved"}}"#);
+    host.shows("events --field-selector=reason=ClusterKeyChanged", "{.items[0].involvedObject.name}", "third");
+    assert_eq!(host.read("namespace moved-default", "{.metadata.name}"), "");
     host.tell("delete virtualcluster third");
     host.shows("namespace one-a-c", "{.metadata.name}", "");
     assert_eq!(shared.read("configmaps", &format!("{IDENTITIES} {{..key}}")), format!("{before} first"));

@@ -28,7 +28,11 @@ pub(super) fn run_a_pod(trio: &Trio) {
     let (_syncer, [own, shared]) = (trio.syncer(Config::default()), trio.namespace(0, "pods"));
     let home = json!({"name": "HOME_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}});
     let spec = json!({"spec": {"containers": [{"name": "app", "image": "first", "env": [home]}]}});
-    own.put(&list([pod("web", spec.clone()), pod("evicted", spec), pod("pinned", json!({"spec": {"nodeName": "node-1"}}))]));
+    own.put(&list([
+        pod("web", spec.clone()),
+        pod("evicted", spec),
+        pod("pinned", json!({"spec": {"nodeName": "node-1"}})),
+    ]));
     shared.shows("pods", NAMES, "web evicted");
     own.shows("events --field-selector=reason=NotSupported", "{..involvedObject.name}", "pinned");
     let rewritten = "{.spec.automountServiceAccountToken} {.spec.dnsPolicy} {..env[?(@.name=='HOME_NAMESPACE')].value}";
@@ -68,7 +72,12 @@ fn objects_go_down_and_drift_is_repaired() {
         object("v1", "Secret", "token", token),
         object("v1", "LimitRange", "limits", json!({"spec": {"limits": [{"type": "Pod", "max": {"cpu": "2"}}]}})),
         object("v1", "Service", "manual", json!({"spec": {"ports": [{"port": 80}]}})),
-        object("v1", "Endpoints", "manual", json!({"subsets": [{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 80}]}]})),
+        object(
+            "v1",
+            "Endpoints",
+            "manual",
+            json!({"subsets": [{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 80}]}]}),
+        ),
         service("web", json!({"type": "LoadBalancer"})),
     ]));
     shared.shows("configmaps,serviceaccounts,limitranges", NAMES, "settings tenant-kube-root-ca.crt robot limits");
@@ -80,10 +89,19 @@ fn objects_go_down_and_drift_is_repaired() {
     let before = shared.read("service web", allocated);
     let address = r"{.metadata.annotations.transparency\.tenancy\.x-k8s\.io/clusterIP}";
     own.shows("service web", address, &shared.read("service web", "{.spec.clusterIP}"));
-    shared.tell(r#"patch service web --subresource=status -p={"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.7"}]}}}"#);
+    shared.tell(
+        r#"patch service web --subresource=status -p={"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.7"}]}}}"#,
+    );
     own.shows("service web", "{..ingress[0].ip}", "192.0.2.7");
     own.put(&service("web", json!({"type": "LoadBalancer", "selector": {"app": "other"}})));
     shared.shows("service web", &format!("{{.spec.selector.app}} {allocated}"), &format!("other {before}"));
+
+    shared.put(&object("v1", "Endpoints", "web", json!({"subsets": [{"addresses": [{"ip": "192.0.2.2"}]}]})));
+    own.put(&object("v1", "Endpoints", "web", json!({"subsets": [{"addresses": [{"ip": "192.0.2.3"}]}]})));
+    own.tell(r#"patch service web -p={"spec":{"selector":null}}"#);
+    shared.shows("endpoints web", "{..ip}", "192.0.2.3");
+    own.tell("label configmap settings lookout/federate=true team=red");
+    shared.shows("configmap settings", "{.metadata.labels['team','lookout/federate']}", "red");
 
     shared.put(&map("settings", "drifted"));
     shared.shows("configmap settings", "{.data.key}", "wanted");
@@ -107,7 +125,11 @@ fn a_copy_of_what_was_replaced_or_deleted_while_the_syncer_was_stopped_goes() {
     own.tell("create secret generic replaced --type=example.com/other");
 
     let _syncer = trio.syncer(Config::default());
-    shared.shows("secrets", "{range .items[*]}{.metadata.name}={.type} {end}", "replaced=example.com/other the-hosts-own=Opaque");
+    shared.shows(
+        "secrets",
+        "{range .items[*]}{.metadata.name}={.type} {end}",
+        "replaced=example.com/other the-hosts-own=Opaque",
+    );
 }
 
 #[test]

@@ -70,7 +70,7 @@ impl Rig {
     }
 
     /// A context for the ConfigMap `owner`, which it creates.
-    async fn context(&self, manager: Builder) -> Context<ConfigMap> {
+    pub(crate) async fn context(&self, manager: Builder) -> Context<ConfigMap> {
         self.run("create configmap owner");
         let key = ObjectKey::new(self.kubectl.namespace(), "owner");
         manager.build().await.unwrap().arguments("test", &key, ()).await.unwrap().unwrap().1

@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, ServiceAccount};
 use kube::ResourceExt;
+use kube_lookout::Query;
 
 use crate::ProviderError;
-use crate::syncer::{Pair, SyncPlugin};
+use crate::syncer::{Pair, SyncPlugin, Tenant, VirtualCluster};
 
 pub(super) struct Namespaces;
 pub(super) struct ConfigMaps;
@@ -21,6 +22,15 @@ impl SyncPlugin for Namespaces {
     const ID: &'static str = "namespace";
 
     async fn downward(&self, pair: &Pair<Namespace>) -> Result<(), ProviderError> {
+        if let (Some(original), None) = (pair.tenant_object().await?, pair.shared_object().await?) {
+            let (own, name) = (pair.tenant(), pair.tenant().shared_namespace(pair.key().name()));
+            let all = pair.in_shared().list::<VirtualCluster>(&Query::all()).await?;
+            let mut tenants = all.iter().filter_map(|it| Some(Tenant::of(&*it.decode().ok()?)));
+            if tenants.any(|other| other.key().len() > own.key().len() && other.covers(&name)) {
+                pair.warn(&original, "NameTaken", "its name in the shared cluster is kept for another tenant".into());
+                return Ok(());
+            }
+        }
         pair.copy_down(|_, _| {}).await
     }
 }

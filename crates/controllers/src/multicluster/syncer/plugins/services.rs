@@ -58,6 +58,9 @@ fn shared_spec(mut wanted: ServiceSpec, stored: ServiceSpec, tenant: &Tenant) ->
     if wanted.external_ips.take().is_some() && wanted.type_.as_deref() == Some("ClusterIP") {
         wanted.external_traffic_policy = None;
     }
+    if wanted.type_.as_deref() == Some("LoadBalancer") {
+        wanted.external_ips = stored.external_ips;
+    }
     // Such a label is not on the pods' copies, so the tenant's own endpoints go down instead.
     wanted.selector.take_if(|selector| selector.keys().any(|key| tenant.is_opaque(key)));
     wanted
@@ -72,6 +75,10 @@ impl SyncPlugin for ManualEndpoints {
         let is_manual = service.is_some_and(|it| it.spec.as_ref().is_some_and(|spec| spec.selector.is_none()));
         if pair.tenant_object().await?.is_none() || !is_manual {
             return Ok(());
+        }
+        // It dates from when the Service had a selector.
+        if let Some(stale) = pair.shared_object().await?.filter(|it| !pair.tenant().has_marked(it.annotations())) {
+            pair.in_shared().delete(&stale).await?;
         }
         let shape = |copy: &mut Endpoints, original: &Endpoints| {
             copy.subsets = original.subsets.clone();

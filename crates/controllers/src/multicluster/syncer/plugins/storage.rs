@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{PersistentVolume as Volume, PersistentVolumeClaim as Claim};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume as Volume, PersistentVolumeClaim as Claim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -86,12 +86,13 @@ async fn wanted_volume(
         return Ok(None);
     };
     let [Some(namespace), Some(name)] = [&reference.namespace, &reference.name] else { return Ok(None) };
+    // The claim may be slow to show.
+    pair.note(shared.get::<Namespace>(namespace).await?.filter(|it| pair.tenant().has_marked(it.annotations())));
     let copy = shared
         .get::<Claim>((namespace, name))
         .await?
         .filter(|it| it.uid() == reference.uid && pair.tenant().has_marked(it.annotations()));
-    let Some((copy, home)) = pair.note(copy.as_ref().and_then(|it| Some((it, it.annotations().get(NAMESPACE)?))))
-    else {
+    let Some((copy, home)) = copy.as_ref().and_then(|it| Some((it, it.annotations().get(NAMESPACE)?))) else {
         return Ok(None);
     };
     let is_bound = volume.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Bound"));
@@ -120,8 +121,11 @@ impl SyncPlugin for Classes {
 
     async fn upward(&self, pair: &Pair<StorageClass>) -> Result<(), ProviderError> {
         let wanted = wanted_class(pair, pair.in_shared()).await?;
-        copy_up(pair, wanted, |copy, wanted| *copy = StorageClass { metadata: copy.metadata.clone(), ..wanted.clone() })
-            .await
+        let shape = |copy: &mut StorageClass, wanted: &StorageClass| {
+            *copy =
+                StorageClass { metadata: ObjectMeta { annotations: None, ..copy.metadata.clone() }, ..wanted.clone() }
+        };
+        copy_up(pair, wanted, shape).await
     }
 }
 
