@@ -55,7 +55,7 @@ pub(super) fn sync(bench: &Bench<'_>) -> anyhow::Result<()> {
         let kubelets = bench.runtime.spawn(nodes.clone().run(std::future::pending()));
         bench.runtime.block_on(nodes.add((0..NODES).map(|number| format!("node-{number}"))))?;
         let [copies, originals] = [&here, &there].map(|informers| informers.get::<Pod>(Scope::all_namespaces()));
-        [&here, &there].map(Informers::start);
+        [&here, &there].into_iter().for_each(Informers::start);
 
         bench.runtime.block_on(workload::load(&client, lines[..count].iter().filter_map(unplaced)))?;
         wait_until("every pod has a copy", || Ok(copies.list(&Query::all()).is_ok_and(|all| all.len() == count)))?;
@@ -66,7 +66,7 @@ pub(super) fn sync(bench: &Bench<'_>) -> anyhow::Result<()> {
         wait_until("the tenant sees them run", || Ok(originals.list(&Query::all())?.iter().all(has_started)))?;
         shared.syncer.wait_for_rest()?;
         kubelets.abort();
-        [&here, &there].map(Informers::stop);
+        [&here, &there].into_iter().for_each(Informers::stop);
         Ok(vec![("bytes each", (shared.syncer.peak()? - empty) / count as f64), ("peak", shared.syncer.peak()?)])
     })
 }

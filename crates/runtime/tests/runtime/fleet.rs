@@ -74,7 +74,7 @@ async fn expect(events: &mut (impl Stream<Item = FleetEvent<ConfigMap>> + Unpin)
 async fn an_unreachable_cluster_never_looks_empty_and_one_that_leaves_is_let_go() {
     let all = members(&Rig::new().await).await;
     let ([a, b, c], namespace) = (&all, all[0].kubectl.namespace());
-    all.each_ref().map(|member| run(&member.kubectl, "create configmap same"));
+    all.iter().for_each(|member| _ = run(&member.kubectl, "create configmap same"));
     c.proxy.inject(|_| Some(Fault::Status(503)));
     let fleet = fleet_of(&all).await;
     let maps = fleet.informer::<ConfigMap>(Scope::namespaces([namespace]));
@@ -134,7 +134,7 @@ async fn reads_are_tracked_and_show_own_writes_in_each_cluster_while_one_is_froz
 
     let secrets = |member: &Member| run(&member.kubectl, "get secrets -o name").lines().count();
     for step in ["create configmap same", "delete secrets --all"] {
-        [a, b].map(|member| run(&member.kubectl, step));
+        [a, b].into_iter().for_each(|member| _ = run(&member.kubectl, step));
         eventually([1, 1], async || [a, b].map(secrets)).await;
     }
     assert_eq!(secrets(c), 0);

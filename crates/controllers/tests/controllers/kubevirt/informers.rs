@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::future::pending;
 use std::time::Duration;
 
@@ -33,10 +34,11 @@ fn sets_and_controllers_share_one_watch_of_each_kind_and_cache_only_labelled_pod
         side.put(&pod("marked", json!({"metadata": {"labels": {"kubevirt.io": ""}}})));
         side.put(&machine("db", "Always", json!({})));
         let here = Query::namespace(side.namespace());
-        let pods = async || Vec::from_iter(set.pods.list(&here).unwrap().iter().map(|it| it.name()[..4].to_owned()));
-        eventually(["mark", "virt"], pods).await;
+        let pods =
+            async || BTreeSet::from_iter(set.pods.list(&here).unwrap().iter().map(|it| it.name()[..4].to_owned()));
+        eventually(BTreeSet::from(["mark", "virt"].map(String::from)), pods).await;
         side.tell("label pod marked kubevirt.io-");
-        eventually(["virt"], pods).await;
+        eventually(BTreeSet::from(["virt".to_owned()]), pods).await;
         assert_eq!(set.machines.list(&here).unwrap().len(), 1);
         eventually(6, async || proxy.open_watches()).await;
         running.abort();

@@ -54,7 +54,7 @@ pub(super) fn lose_and_regain_a_member(trio: &Trio) {
     assert!(host.read("clusterprofile two", "{.status.version.kubernetes}").starts_with("v1."));
     two.tell("delete nodes a b");
     host.put(&namespace("doomed", &json!({})));
-    [&one, &two].map(|member| member.shows("namespace doomed", NAME, "doomed"));
+    [&one, &two].into_iter().for_each(|member| member.shows("namespace doomed", NAME, "doomed"));
 
     disconnect(trio, 1);
     host.shows("clusterprofile two", HEALTH, "False ClusterNotReachable");
@@ -105,7 +105,7 @@ fn orphaned_copies_stay_and_so_does_a_members_own_namesake() {
     two.tell("create namespace namesake");
     host.put(&list([namespace("orphaned", &json!({"lookout/orphan": "true"})), namespace("namesake", &json!({}))]));
     let (both, phases) = ("namespaces orphaned namesake", "{.items[*].status.phase}");
-    [&one, &two].map(|member| member.shows(both, phases, "Active Active"));
+    [&one, &two].into_iter().for_each(|member| member.shows(both, phases, "Active Active"));
     host.tell(&format!("delete {both} --timeout=120s"));
     assert_eq!([&one, &two].map(|member| member.read(both, phases)), ["Active", "Active Active"]);
 }
