@@ -17,6 +17,7 @@ use crate::output;
 
 /// The main cluster places their pods, and only it has metrics.
 const CONTROLLERS: &str = "*,-hpa";
+const SECRET: &str = "admin-kubeconfig";
 
 pub(super) fn start(builder: &Builder, dir: Option<&Path>, count: u8) -> anyhow::Result<Vec<ControlPlane>> {
     let start_one = |number: u8| {
@@ -54,16 +55,18 @@ pub(super) async fn attach(tenants: &[ControlPlane], services: &mut Services) ->
 /// Its namespaces are then called `tenant-1-default` and so on.
 async fn register(name: &str, tenant: &ControlPlane, client: &kube::Client) -> anyhow::Result<()> {
     let params = PatchParams::apply("lookout-dev").force();
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace"});
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
     let namespace = Api::<Namespace>::all(client.clone()).patch(name, &params, &Patch::Apply(namespace)).await?;
     let kubeconfig = tokio::fs::read_to_string(tenant.kubeconfig()).await?;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"admin-kubeconfig": kubeconfig}});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET}, "stringData": {SECRET: kubeconfig}});
     Api::<Secret>::namespaced(client.clone(), &namespace.name_any())
-        .patch("admin-kubeconfig", &params, &Patch::Apply(secret))
+        .patch(SECRET, &params, &Patch::Apply(secret))
         .await?;
     let cluster = json!({
         "apiVersion": "tenancy.x-k8s.io/v1alpha1",
         "kind": "VirtualCluster",
+        "metadata": {"name": name},
         "spec": {"clusterVersionName": "lookout-dev"},
         "status": {"phase": "Running", "clusterNamespace": name},
     });

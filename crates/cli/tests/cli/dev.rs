@@ -102,9 +102,9 @@ async fn controllers_that_are_named_run_upstream_beside_the_others() {
 #[tokio::test]
 async fn a_tenants_deployment_runs_in_the_shared_cluster_and_its_volume_shows_there_alone() {
     let mut dev = Running::start(&mut lookout("", "dev --tenants 2"));
-    let shared = dev.stdout.until("export KUBECONFIG=");
     let [one, two] = ["tenant-1: ", "tenant-2: "]
         .map(|start| dev.stdout.until(start).replace(&format!("{start}kubectl --kubeconfig"), "export KUBECONFIG"));
+    let shared = dev.stdout.until("export KUBECONFIG=");
     kubectl(&one, &format!("apply -f '{}'", source("tests/cli/database.yaml").display()));
     kubectl(&one, "rollout status deployment/database --timeout=120s");
     kubectl(&one, "wait pvc/data --for=jsonpath={.status.phase}=Bound --timeout=120s");

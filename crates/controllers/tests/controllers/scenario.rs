@@ -131,13 +131,14 @@ impl Side for Kubectl {
 }
 
 pub(crate) fn until<T: PartialEq + Debug>(expected: &T, observe: impl Fn() -> T) {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         let observed = observe();
         if observed == *expected {
             return;
         }
-        assert!(Instant::now() < deadline, "expected {expected:?}, but it is still {observed:?}");
-        std::thread::sleep(Duration::from_millis(150));
+        assert!(began.elapsed() < PATIENCE, "expected {expected:?}, but it is still {observed:?}");
+        // Each look runs kubectl, which would otherwise take the CPU from what is awaited.
+        std::thread::sleep((began.elapsed() / 3).clamp(Duration::from_millis(200), Duration::from_secs(2)));
     }
 }
