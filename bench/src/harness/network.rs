@@ -8,14 +8,14 @@ use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Endpoints, Pod, Service};
 use kube::Api;
-use kube::api::{Patch, PatchParams, WatchEvent, WatchParams};
+use kube::api::{Patch, PatchParams, WatchEvent};
 use kube_lookout_testkit::ControlPlane;
 use serde_json::json;
 
 use super::Bench;
 use super::controllers::UPSTREAM;
 use super::process::{Contender, LOOKOUT};
-use super::running::{Running, wait_until};
+use super::running::{Running, changes, wait_until};
 
 pub(super) const CHANGE: &str = "Change a pod among Services";
 pub(super) const RESOLVE: &str = "Resolve Services";
@@ -43,7 +43,7 @@ fn cpu_for_a_change(contender: &Contender, bench: &Bench<'_>, plane: &ControlPla
     let (pods, endpoints) =
         (Api::<Pod>::namespaced(client.clone(), "default"), Api::<Endpoints>::namespaced(client, "default"));
     let change = async |numbers: std::ops::Range<usize>| {
-        let mut events = endpoints.watch(&WatchParams::default().fields("metadata.name=s0"), "0").await?.boxed();
+        let mut events = changes(&endpoints, "metadata.name=s0").await?;
         for number in numbers {
             let address = format!("198.19.{}.{}", number / 200, number % 200 + 1);
             let status = json!({"status": {"podIP": address, "podIPs": [{"ip": address}], "conditions": [{"type": "Ready", "status": "True"}]}});

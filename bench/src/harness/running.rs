@@ -7,6 +7,10 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube_lookout::context::Kind;
 use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::ControlPlane;
 
@@ -27,6 +31,15 @@ pub(super) fn wait_until(what: &str, mut is_done: impl FnMut() -> anyhow::Result
         sleep(Duration::from_millis(200));
     }
     Ok(())
+}
+
+/// From now on. etcd 3.4 cannot begin a watch with the objects that there are.
+pub(super) async fn changes<K: Kind + Clone + std::fmt::Debug>(
+    api: &kube::Api<K>,
+    fields: &str,
+) -> anyhow::Result<BoxStream<'static, kube::Result<WatchEvent<K>>>> {
+    let now = api.list(&ListParams::default().limit(1)).await?.metadata.resource_version.unwrap_or_default();
+    Ok(api.watch(&WatchParams::default().fields(fields), &now).await?.boxed())
 }
 
 impl Running {

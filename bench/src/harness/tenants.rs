@@ -1,6 +1,7 @@
 //! What the tenant syncer needs for each pod and each cluster, and whether a frozen tenant slows another.
 
 use std::fs;
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use anyhow::{Context, ensure};
 use base64::Engine;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::api::{ListParams, Patch, PatchParams, WatchEvent, WatchParams};
+use kube::api::{ListParams, Patch, PatchParams, WatchEvent};
 use kube::{Api, Client, ResourceExt};
-use kube_lookout::{Informer, Informers, Query, Scope};
+use kube_lookout::{Informers, Query, Scope};
 use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::proxy::{Fault, FaultProxy};
 use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 use super::Bench;
 use super::cluster::Workload;
 use super::process::LOOKOUT;
-use super::running::{Running, wait_until};
+use super::running::{Running, changes, wait_until};
 use crate::workload::{self, AT_ONCE};
 
 pub(super) const SYNC: &str = "Sync a tenant's pods";
@@ -57,27 +58,34 @@ pub(super) fn sync(bench: &Bench<'_>) -> anyhow::Result<()> {
         let [copies, originals] = [&here, &there].map(|informers| informers.get::<Pod>(Scope::all_namespaces()));
         [&here, &there].into_iter().for_each(Informers::start);
 
-        bench.runtime.block_on(workload::load(&client, lines[..count].iter().filter_map(unplaced)))?;
-        wait_until("every pod has a copy", || Ok(copies.list(&Query::all()).is_ok_and(|all| all.len() == count)))?;
-        bench.runtime.block_on(bind_all(&copies, &shared.client))?;
         let has_started = |pod: &kube_lookout::Object<Pod>| {
             pod.decode().is_ok_and(|it| it.status.as_ref().is_some_and(|status| status.start_time.is_some()))
         };
-        wait_until("the tenant sees them run", || Ok(originals.list(&Query::all())?.iter().all(has_started)))?;
-        shared.syncer.wait_for_rest()?;
+        let peak_with = |batch: Range<usize>| {
+            bench.runtime.block_on(workload::load(&client, lines[batch.clone()].iter().filter_map(unplaced)))?;
+            let is_whole = |all: Vec<_>| all.len() == batch.end;
+            wait_until("every pod has a copy", || Ok(copies.list(&Query::all()).is_ok_and(is_whole)))?;
+            let unbound = copies.list(&Query::all())?.into_iter().filter(|pod| !has_started(pod));
+            bench.runtime.block_on(bind(unbound, &shared.client))?;
+            wait_until("the tenant sees them run", || Ok(originals.list(&Query::all())?.iter().all(has_started)))?;
+            shared.syncer.wait_for_rest()?;
+            shared.syncer.peak()
+        };
+        let (half, all) = (peak_with(0..count / 2)?, peak_with(count / 2..count)?);
         kubelets.abort();
         [&here, &there].into_iter().for_each(Informers::stop);
-        Ok(vec![("bytes each", (shared.syncer.peak()? - empty) / count as f64), ("peak", shared.syncer.peak()?)])
+        let further = (all - half) / (count - count / 2) as f64;
+        Ok(vec![("bytes each", (all - empty) / count as f64), ("bytes more", further), ("peak", all)])
     })
 }
 
-async fn bind_all(pods: &Informer<Pod>, client: &Client) -> anyhow::Result<()> {
+async fn bind(pods: impl Iterator<Item = kube_lookout::Object<Pod>>, client: &Client) -> anyhow::Result<()> {
     let bind = async |(number, pod): (usize, kube_lookout::Object<Pod>)| {
         let binding = json!({"metadata": {"name": pod.name()}, "target": {"name": format!("node-{}", number % NODES)}});
         let path = format!("/api/v1/namespaces/{}/pods/{}/binding", pod.namespace(), pod.name());
         workload::post(client, &path, &binding).await.map(drop)
     };
-    stream::iter(pods.list(&Query::all())?).enumerate().map(bind).buffer_unordered(AT_ONCE).try_collect().await
+    stream::iter(pods).enumerate().map(bind).buffer_unordered(AT_ONCE).try_collect().await
 }
 
 /// They all share one server. The first is left out, as it also pays for the code that all use.
@@ -85,6 +93,9 @@ pub(super) fn idle(bench: &Bench<'_>) -> anyhow::Result<()> {
     let tenant = ControlPlane::builder().start()?;
     bench.in_turn(IDLE, &[LOOKOUT], bench.options.rounds, |_| {
         let (shared, kubeconfig) = (Shared::start(bench)?, tenant.kubeconfig());
+        // With `default` synced, each would write its own address on the one Service `kubernetes`, for ever.
+        let taken = |number| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": format!("tenant-{number}-default")}});
+        shared.apply((0..TENANTS).map(taken).collect())?;
         let usage_with = |count| {
             shared.attach(&vec![kubeconfig.as_path(); count])?;
             anyhow::Ok([shared.syncer.resident()?, shared.syncer.sockets()? as f64])
@@ -131,7 +142,7 @@ pub(super) fn freeze(bench: &Bench<'_>) -> anyhow::Result<()> {
 /// From the creation of each Service until the address of its copy has come up.
 async fn round_trips(tenant: &ControlPlane, prefix: &str) -> anyhow::Result<Vec<Duration>> {
     let api = Api::<Service>::namespaced(tenant.client().await?, "default");
-    let (mut events, mut times) = (api.watch(&WatchParams::default(), "0").await?.boxed(), Vec::new());
+    let (mut events, mut times) = (changes(&api, "").await?, Vec::new());
     for name in (0..SERVICES).map(|number| format!("{prefix}-{number}")) {
         let service = serde_json::from_value(json!({"metadata": {"name": name}, "spec": {"ports": [{"port": 80}]}}))?;
         let began = Instant::now();
@@ -156,6 +167,11 @@ impl Shared {
         Ok(Self { syncer, client: bench.runtime.block_on(plane.client())?, plane })
     }
 
+    fn apply(&self, items: Vec<Value>) -> anyhow::Result<()> {
+        let list = Value::from_iter([("apiVersion", json!("v1")), ("kind", json!("List")), ("items", items.into())]);
+        Ok(self.plane.kubectl().apply(list.to_string()).map(drop)?)
+    }
+
     /// Returns once each is served, and the syncer rests.
     fn attach(&self, kubeconfigs: &[&Path]) -> anyhow::Result<()> {
         let describe = |(number, path)| {
@@ -169,11 +185,9 @@ impl Shared {
                 "status": {"phase": "Running", "clusterNamespace": name},
             }))
         };
-        let (items, kubectl) = (kubeconfigs.iter().enumerate().map(describe), self.plane.kubectl());
-        let items = items.collect::<anyhow::Result<Value>>()?;
-        kubectl.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string())?;
-        let copies = ["get", "services", "-A", "--field-selector=metadata.name=kubernetes", "-o=name"];
-        wait_until("each is served", || Ok(kubectl.run(copies)?.lines().count() > kubeconfigs.len()))?;
+        self.apply(kubeconfigs.iter().enumerate().map(describe).collect::<anyhow::Result<_>>()?)?;
+        let namespaces = || self.plane.kubectl().run(["get", "namespaces", "-o=name"]);
+        wait_until("each is served", || Ok(namespaces()?.matches("-kube-system").count() == kubeconfigs.len()))?;
         self.syncer.wait_for_rest()
     }
 }

@@ -10,7 +10,7 @@ const TYPICAL_OBJECT_BYTES: u64 = 4 << 10;
 type Key = (u64, TypeId);
 type Weighed = (Arc<dyn Any + Send + Sync>, usize);
 
-/// Recently decoded values, shared by all the informers of a factory.
+/// Recently decoded values, shared by all the informers of a factory, or of a fleet.
 pub(crate) struct DecodedCache(quick_cache::sync::Cache<Key, Weighed, ByWireSize, foldhash::fast::RandomState>);
 
 #[derive(Clone)]
@@ -22,12 +22,14 @@ impl quick_cache::Weighter<Key, Weighed> for ByWireSize {
     }
 }
 
-impl DecodedCache {
-    pub(crate) fn new() -> Self {
+impl Default for DecodedCache {
+    fn default() -> Self {
         let items = (BUDGET_BYTES / TYPICAL_OBJECT_BYTES) as usize;
         Self(quick_cache::sync::Cache::with(items, BUDGET_BYTES, ByWireSize, Default::default(), Default::default()))
     }
+}
 
+impl DecodedCache {
     pub(super) fn get<T: Any + Send + Sync>(&self, entry: &Entry) -> Option<Arc<T>> {
         self.0.get(&(entry.serial, TypeId::of::<T>()))?.0.downcast().ok()
     }

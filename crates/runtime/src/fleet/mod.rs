@@ -45,6 +45,7 @@ pub use self::informer::{ClusterEvent, FleetEvent, FleetInformer, FleetReadError
 pub use self::key::ClusterKey;
 pub use self::profile::ClusterProfile;
 pub use self::sources::Enrolment;
+use crate::cache::DecodedCache;
 use crate::client::{Connect, ConnectError};
 use crate::cluster::{Caching, Cluster, Kind, Terms, Wake, Waking};
 use crate::events::Recorder;
@@ -58,6 +59,8 @@ pub struct Fleet(Arc<Shared>);
 struct Shared {
     members: watch::Sender<Members>,
     caching: Mutex<foldhash::HashMap<ResourceType, Caching>>,
+    /// One budget, however many clusters there are.
+    decoded: Arc<DecodedCache>,
     /// What each fleet informer watches, so that a newcomer is watched from the moment it joins.
     watches: Mutex<Vec<Weak<informer::Watch>>>,
     /// The keys that have asked for each name, by their addresses.
@@ -93,7 +96,8 @@ impl Fleet {
     pub fn insert(&self, name: &str, client: kube::Client) {
         let caching = self.0.caching.lock().clone();
         let terms = Terms { default_scope: Scope::all_namespaces(), caching, share: None, is_dry_run: false };
-        let cluster = Arc::new(Cluster::new(client.clone(), Informers::new(client.clone()), terms));
+        let cluster =
+            Arc::new(Cluster::new(client.clone(), Informers::sharing(client.clone(), self.0.decoded.clone()), terms));
         self.replace(name, Some(&Arc::new(Member { cluster, recorder: Recorder::new(client, "fleet") })));
     }
 

@@ -52,9 +52,12 @@ pub(super) struct Watch {
 impl Informers {
     /// Takes a [`kube::Client`], or any other source of lists and watches.
     pub fn new(source: impl Source) -> Self {
-        let (source, decoded) = (Arc::new(source), Arc::new(DecodedCache::new()));
+        Self::sharing(source, Arc::default())
+    }
+
+    pub(crate) fn sharing(source: impl Source, decoded: Arc<DecodedCache>) -> Self {
         let (stop, resync, registry) = Default::default();
-        Self(Arc::new(Factory { source, decoded, stop, resync, registry }))
+        Self(Arc::new(Factory { source: Arc::new(source), decoded, stop, resync, registry }))
     }
 
     /// Sets the resync period of later subscriptions that do not choose their own. By default there is none.
