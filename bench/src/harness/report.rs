@@ -78,7 +78,7 @@ fn unit(metric: &str, value: f64) -> (f64, &'static str) {
         "peak" | "extra" | "fresh" | "bytes" => (1.0 / f64::from(1 << 20), " MiB"),
         "growth" | "returned" => (100.0, "%"),
         "ratio" | "kept" | "overhead" | "churned" | "more time" | "more memory" => (1.0, "×"),
-        "bytes each" | "bytes more" => (1e-3, " KB"),
+        "bytes each" => (1e-3, " KB"),
         "writes" | "writes but Events" | "sockets each" => (1.0, ""),
         "rate" => (1e-6, " M/s"),
         "events" | "queries" | "queries among 100" => (1e-3, " k/s"),

@@ -93,7 +93,6 @@ pub(super) fn all() -> Vec<Target> {
     add("DNS queries among 10,000 Services", RESOLVE, "queries", Nothing, None, None);
     add("The same, against 100 Services", RESOLVE, "kept", Nothing, least(0.8), None);
     add("Tenant syncer: peak RSS for each pod", SYNC, "bytes each", Nothing, most(8000.0), None);
-    add("The same, for each pod of the second half", SYNC, "bytes more", Nothing, None, None);
     add("RSS for each of 100 idle tenants", IDLE, "bytes each", Nothing, None, None);
     add("The same: sockets", IDLE, "sockets each", Nothing, None, None);
     add("Two tenants' latency while a third is frozen", FREEZE, "latency", Nothing, None, None);

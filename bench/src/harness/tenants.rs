@@ -1,7 +1,6 @@
 //! What the tenant syncer needs for each pod and each cluster, and whether a frozen tenant slows another.
 
 use std::fs;
-use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::api::{ListParams, Patch, PatchParams, WatchEvent};
 use kube::{Api, Client, ResourceExt};
-use kube_lookout::{Informers, Query, Scope};
+use kube_lookout::{Informer, Informers, Query, Scope};
 use kube_lookout_controllers::Selection;
 use kube_lookout_testkit::proxy::{Fault, FaultProxy};
 use kube_lookout_testkit::{ControlPlane, SimulatedNodes};
@@ -58,34 +57,27 @@ pub(super) fn sync(bench: &Bench<'_>) -> anyhow::Result<()> {
         let [copies, originals] = [&here, &there].map(|informers| informers.get::<Pod>(Scope::all_namespaces()));
         [&here, &there].into_iter().for_each(Informers::start);
 
+        bench.runtime.block_on(workload::load(&client, lines[..count].iter().filter_map(unplaced)))?;
+        wait_until("every pod has a copy", || Ok(copies.list(&Query::all()).is_ok_and(|all| all.len() == count)))?;
+        bench.runtime.block_on(bind_all(&copies, &shared.client))?;
         let has_started = |pod: &kube_lookout::Object<Pod>| {
             pod.decode().is_ok_and(|it| it.status.as_ref().is_some_and(|status| status.start_time.is_some()))
         };
-        let peak_with = |batch: Range<usize>| {
-            bench.runtime.block_on(workload::load(&client, lines[batch.clone()].iter().filter_map(unplaced)))?;
-            let is_whole = |all: Vec<_>| all.len() == batch.end;
-            wait_until("every pod has a copy", || Ok(copies.list(&Query::all()).is_ok_and(is_whole)))?;
-            let unbound = copies.list(&Query::all())?.into_iter().filter(|pod| !has_started(pod));
-            bench.runtime.block_on(bind(unbound, &shared.client))?;
-            wait_until("the tenant sees them run", || Ok(originals.list(&Query::all())?.iter().all(has_started)))?;
-            shared.syncer.wait_for_rest()?;
-            shared.syncer.peak()
-        };
-        let (half, all) = (peak_with(0..count / 2)?, peak_with(count / 2..count)?);
+        wait_until("the tenant sees them run", || Ok(originals.list(&Query::all())?.iter().all(has_started)))?;
+        shared.syncer.wait_for_rest()?;
         kubelets.abort();
         [&here, &there].into_iter().for_each(Informers::stop);
-        let further = (all - half) / (count - count / 2) as f64;
-        Ok(vec![("bytes each", (all - empty) / count as f64), ("bytes more", further), ("peak", all)])
+        Ok(vec![("bytes each", (shared.syncer.peak()? - empty) / count as f64), ("peak", shared.syncer.peak()?)])
     })
 }
 
-async fn bind(pods: impl Iterator<Item = kube_lookout::Object<Pod>>, client: &Client) -> anyhow::Result<()> {
+async fn bind_all(pods: &Informer<Pod>, client: &Client) -> anyhow::Result<()> {
     let bind = async |(number, pod): (usize, kube_lookout::Object<Pod>)| {
         let binding = json!({"metadata": {"name": pod.name()}, "target": {"name": format!("node-{}", number % NODES)}});
         let path = format!("/api/v1/namespaces/{}/pods/{}/binding", pod.namespace(), pod.name());
         workload::post(client, &path, &binding).await.map(drop)
     };
-    stream::iter(pods).enumerate().map(bind).buffer_unordered(AT_ONCE).try_collect().await
+    stream::iter(pods.list(&Query::all())?).enumerate().map(bind).buffer_unordered(AT_ONCE).try_collect().await
 }
 
 /// They all share one server. The first is left out, as it also pays for the code that all use.
