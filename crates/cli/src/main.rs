@@ -1,6 +1,7 @@
 //! The `lookout` command.
 
 mod cluster;
+mod completions;
 mod config;
 mod controllers;
 mod decode;
@@ -46,6 +47,8 @@ enum Command {
     Controllers(controllers::Controllers),
     /// Print the CRDs, RBAC and Deployment that run some controllers within a cluster
     Manifests(manifests::Manifests),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Completions),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +75,7 @@ impl Command {
                 Self::Run(run) => run.run(stop).await,
                 Self::Controllers(controllers) => output::print(controllers.text()).await,
                 Self::Manifests(manifests) => stop.run_until_cancelled(manifests.run()).await.unwrap_or(Ok(())),
+                Self::Completions(completions) => output::print(completions.script()).await,
             }
         });
         // A thread may be stuck on a pipe, or in a download.

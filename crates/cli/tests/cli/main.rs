@@ -1,9 +1,11 @@
 //! The `lookout` binary, run as a user runs it.
 
+mod completions;
 mod decode;
 mod dev;
 mod errors;
 mod faults;
+mod kubeconfigs;
 mod manifests;
 mod memory;
 mod network;

@@ -1,7 +1,7 @@
 //! Finds a cluster's address and credentials, as kubectl does.
 
 use std::env;
-use std::path::{Path, PathBuf, is_separator};
+use std::path::{Path, PathBuf};
 
 use kube::Config;
 use kube::config::{Context, KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -23,8 +23,8 @@ pub(super) async fn find(file: Option<PathBuf>, context: Option<String>) -> Resu
 
     let mut merged = Kubeconfig::default();
     for file in &files {
-        let next = Kubeconfig::read_from(file).map(without_blanks);
-        merged = next.and_then(|next| merged.merge(next)).map_err(|error| unusable(&[file], &cause_of(&error)))?;
+        let next = super::document::read(file).map_err(|cause| unusable(&[file], &cause))?;
+        merged = merged.merge(next).map_err(|error| unusable(&[file], &cause_of(&error)))?;
     }
     choose(merged, context).await.map_err(|cause| unusable(&files, &cause))
 }
@@ -39,26 +39,6 @@ pub(super) async fn choose(kubeconfig: Kubeconfig, context: Option<String>) -> R
     // As in kubectl, only a proxy from the environment is subject to NO_PROXY, and it does not apply to this machine.
     config.proxy_url = named_proxy.or(config.proxy_url.take().filter(|_| !is_loopback(&config.cluster_url)));
     Ok(config)
-}
-
-/// kubectl writes empty text for what is unset.
-pub(super) fn without_blanks(mut config: Kubeconfig) -> Kubeconfig {
-    let clear = |text: &mut Option<String>| _ = text.take_if(|text| text.is_empty());
-    // kube has already put the kubeconfig's folder in front of each path.
-    let clear_path =
-        |path: &mut Option<String>| _ = path.take_if(|path| path.is_empty() || path.ends_with(is_separator));
-    clear(&mut config.current_context);
-    for context in config.contexts.iter_mut().filter_map(|named| named.context.as_mut()) {
-        [&mut context.namespace, &mut context.user].into_iter().for_each(clear);
-    }
-    for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        [&mut cluster.tls_server_name, &mut cluster.proxy_url].into_iter().for_each(clear);
-        clear_path(&mut cluster.certificate_authority);
-    }
-    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        [&mut user.token_file, &mut user.client_certificate, &mut user.client_key].into_iter().for_each(clear_path);
-    }
-    config
 }
 
 /// kube would connect anonymously instead.
@@ -95,7 +75,6 @@ fn unusable(files: &[impl AsRef<Path>], cause: &str) -> ConnectError {
 
 fn cause_of(error: &KubeconfigError) -> String {
     match error {
-        KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
         KubeconfigError::CurrentContextNotSet => "it has no current-context".into(),
         KubeconfigError::LoadContext(name) => format!("it has no context named {name:?}"),
         KubeconfigError::LoadClusterOfContext(name) => format!("it has no cluster named {name:?}"),

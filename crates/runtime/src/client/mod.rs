@@ -6,6 +6,7 @@ mod batched;
 mod connect;
 mod dial;
 mod discovery;
+mod document;
 mod http_source;
 mod kubeconfig;
 mod pool;

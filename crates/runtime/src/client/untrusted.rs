@@ -12,11 +12,7 @@ pub(super) async fn load(bytes: &[u8], context: Option<String>) -> Result<Config
     if bytes.len() > LARGEST {
         return Err(refuse("it is larger than 1 MiB"));
     }
-    // The parser's own error would quote it, credentials and all.
-    let parsed =
-        str::from_utf8(bytes).ok().and_then(|text| Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}')).ok());
-    let mut kubeconfig =
-        super::kubeconfig::without_blanks(parsed.ok_or_else(|| refuse("it is not one, in YAML or JSON"))?);
+    let mut kubeconfig = super::document::parse(bytes).map_err(|cause| refuse(&cause))?;
     if let Some(field) = dangerous_field(&kubeconfig) {
         return Err(refuse(&format!("it has {field}, which is not allowed from this source")));
     }
