@@ -1,6 +1,7 @@
 //! Runs the contenders in turn, checks that they agree, and reports.
 
 mod chart;
+mod churn;
 mod cluster;
 mod controllers;
 mod live;
@@ -12,6 +13,7 @@ mod replayed;
 mod report;
 mod running;
 mod samples;
+mod soak;
 mod targets;
 mod tenants;
 
@@ -52,6 +54,9 @@ pub struct Options {
     /// Where loaded clusters are kept between runs [default: beside the programs]
     #[arg(long, value_name = "FOLDER")]
     clusters: Option<PathBuf>,
+    /// For how long the soak disturbs the controllers
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=1440))]
+    soak_minutes: u64,
     /// Write a chart here, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -87,6 +92,8 @@ enum Part {
     IdleTenants,
     /// Two tenants' latency while a third is frozen
     FrozenTenant,
+    /// The controllers under churn and faults. It runs only when it is named
+    Soak,
 }
 
 /// One run of the benchmark.
@@ -157,7 +164,7 @@ impl Bench<'_> {
         self.part(Syncer, || tenants::sync(self))?;
         self.part(IdleTenants, || tenants::idle(self))?;
         self.part(FrozenTenant, || tenants::freeze(self))?;
-        Ok(())
+        if self.options.only.contains(&Soak) { soak::soak(self) } else { Ok(()) }
     }
 
     fn wants_any(&self, parts: &[Part]) -> bool {

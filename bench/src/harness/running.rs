@@ -1,7 +1,7 @@
 //! `lookout run` or kube-controller-manager, as a process that is measured from outside.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -90,9 +90,13 @@ impl Running {
         memory(&self.0, "VmRSS:")
     }
 
+    /// What each of them is open on.
+    pub(super) fn descriptors(&self) -> anyhow::Result<Vec<PathBuf>> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.flat_map(|entry| fs::read_link(entry?.path())).collect())
+    }
+
     pub(super) fn sockets(&self) -> anyhow::Result<usize> {
-        let targets = fs::read_dir(format!("/proc/{}/fd", self.0.id()))?.flat_map(|entry| fs::read_link(entry?.path()));
-        Ok(targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count())
+        Ok(self.descriptors()?.iter().filter(|target| target.to_string_lossy().starts_with("socket:")).count())
     }
 
     pub(super) fn cpu(&self) -> anyhow::Result<f64> {

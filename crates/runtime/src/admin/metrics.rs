@@ -50,6 +50,10 @@ impl Collector for Scrape {
         informers(&mut out, &self.0)?;
         self.0.standing.iter().try_for_each(|standing| election(&mut out, standing))?;
 
+        let tasks =
+            tokio::runtime::Handle::try_current().map(|runtime| (Vec::new(), runtime.metrics().num_alive_tasks()));
+        Rows(&mut out, Vec::from_iter(tasks)).count("lookout_tasks", "Tokio tasks that are alive", |&count| count)?;
+
         let dropped = self.0.recorder.dropped();
         let reasons = [("overflow", dropped.overflow), ("spam", dropped.spam), ("failed", dropped.failed)];
         let mut rows = Rows(&mut out, reasons.map(|(reason, count)| (vec![("reason", reason.into())], count)).into());
