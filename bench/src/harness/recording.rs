@@ -75,7 +75,7 @@ pub fn write_end_of_list(encoding: Encoding, version: u64, output: &mut Vec<u8>)
             let annotation = [field(1, key.as_bytes()), field(2, b"true")].concat();
             field(1, &[field(6, version.as_bytes()), field(12, &annotation)].concat())
         }
-        Encoding::Json => {
+        _ => {
             let metadata = serde_json::json!({"resourceVersion": version, "annotations": {key: "true"}});
             serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}).to_string().into()
         }
@@ -144,7 +144,7 @@ fn with_version(object: RawObject<'_>, old: &str, new: &str) -> Option<Vec<u8>> 
                 br#"{"kind":"Pod","apiVersion":"v1","#,
             )
         }
-        Encoding::Protobuf => {
+        _ => {
             let (length, rest) =
                 object.bytes[1..].split_at(object.bytes[1..].iter().position(|&byte| byte < 0x80)? + 1);
             let (metadata, rest) =

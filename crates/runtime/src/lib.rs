@@ -34,6 +34,8 @@
 //! # Ok(()) }
 //! ```
 
+#![warn(missing_debug_implementations)]
+
 pub mod admin;
 mod backoff;
 mod bucket;
@@ -42,6 +44,7 @@ pub mod client;
 mod cluster;
 pub mod context;
 pub mod controller;
+mod debug;
 pub mod election;
 pub mod events;
 pub mod fleet;

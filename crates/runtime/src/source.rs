@@ -56,6 +56,8 @@ impl Request {
 }
 
 /// The three requests that a reflector makes.
+///
+/// A source has to answer them all, so there will be no more.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verb {
     /// A watch that begins with an `ADDED` for each current object, then a bookmark with the annotation

@@ -3,6 +3,7 @@ use crate::{Kind, Result};
 
 /// The two forms in which an API server sends objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Encoding {
     /// `application/vnd.kubernetes.protobuf`, for built-in kinds only.
     Protobuf,

@@ -19,7 +19,6 @@ use super::{
 };
 use crate::config::Settings;
 use crate::number::{capped, nonzero, time_left};
-use crate::outcome::{cause_of, soonest};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -78,12 +77,12 @@ async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
     let paused = is_paused.then(|| Condition::new("ReplicaPaused", true, "Paused", "it does not scale"));
     Condition::set(&mut status.conditions, "ReplicaPaused", paused);
     let failed =
-        failure.as_ref().map(|(reason, error)| Condition::new("ReplicaFailure", true, reason, &cause_of(error)));
+        failure.as_ref().map(|(reason, error)| Condition::new("ReplicaFailure", true, reason, &error.message()));
     Condition::set(&mut status.conditions, "ReplicaFailure", failed);
     cx.set_status(&status).await?;
 
-    let Some((reason, error)) = failure else { return Ok(soonest(waits)) };
-    cx.record(Event::warning(reason, cause_of(&error)));
+    let Some((reason, error)) = failure else { return Ok(Action::soonest(waits)) };
+    cx.record(Event::warning(reason, error.message()));
     Err(error.into())
 }
 

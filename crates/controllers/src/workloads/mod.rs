@@ -21,7 +21,6 @@ use kube_lookout::events::Event;
 use serde_json::Value;
 
 use self::member::Member;
-use crate::outcome::{cause_of, soonest};
 
 /// The most pods that a pass of a StatefulSet or a Job creates or deletes, so that it reports in good time.
 const BURST: usize = 500;

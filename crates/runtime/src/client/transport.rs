@@ -73,6 +73,7 @@ async fn refusal(code: u16, retry_after: Option<u32>, response: Response) -> Sou
     let object = match encoding {
         Encoding::Json => Some(RawObject { encoding, bytes: &body }),
         Encoding::Protobuf => RawObject::from_envelope(&body).ok().map(|(_, object)| object),
+        _ => None,
     };
     let status = object.map(SourceError::from_status_object).filter(|error| error.code() == Some(code));
     let mut error = status.unwrap_or_else(|| SourceError::status(code, &excerpt(&body)));

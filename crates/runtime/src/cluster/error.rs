@@ -38,6 +38,11 @@ impl Error {
         }
     }
 
+    /// The text for a condition or an Event, where the step is plain already: the server's own words, if it refused.
+    pub fn message(&self) -> String {
+        self.status().map_or_else(|| self.to_string(), |status| status.message.clone())
+    }
+
     /// Whether the object, or its whole resource, does not exist.
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)

@@ -11,6 +11,7 @@ use crate::cluster::{Error, Result};
 
 /// What becomes of the objects that a deleted one owns.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
 pub enum Propagation {
     /// They are deleted after it. This is the default for every kind, even those for which the server's is `Orphan`.
     #[default]

@@ -23,6 +23,19 @@ impl Action {
         Self(Next::After(delay))
     }
 
+    /// Run again after the shortest of some delays. With none, it is [`done`](Self::done).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use kube_lookout::Action;
+    /// let (deadline, renewal) = (None, Some(Duration::from_secs(60)));
+    /// assert_eq!(Action::soonest([deadline, renewal]), Action::requeue_after(Duration::from_secs(60)));
+    /// assert_eq!(Action::soonest([deadline]), Action::done());
+    /// ```
+    pub fn soonest(delays: impl IntoIterator<Item = Option<Duration>>) -> Self {
+        delays.into_iter().flatten().min().map_or(Self::done(), Self::requeue_after)
+    }
+
     /// Release all that is kept for the key: its reads, its operation, and its place in periodic passes. A
     /// [keyed](crate::Controller::keyed) controller says this of a key that means nothing any more. The key of an object
     /// is forgotten when the object goes.

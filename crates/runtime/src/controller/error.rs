@@ -8,6 +8,7 @@ use crate::informer::SyncError;
 pub enum RunError {
     /// A kind that a controller watches did not sync.
     #[error("the {controller} controller cannot start: {cause}")]
+    #[non_exhaustive]
     Unsynced {
         /// Its name.
         controller: String,
@@ -16,6 +17,7 @@ pub enum RunError {
     },
     /// A controller watches a kind that is [never cached](crate::manager::Caching::never).
     #[error("the {controller} controller cannot watch {resource}, which is never cached")]
+    #[non_exhaustive]
     NeverCached {
         /// Its name.
         controller: String,
@@ -24,6 +26,7 @@ pub enum RunError {
     },
     /// A controller of a cluster-scoped kind is [sharded](crate::Controller::sharded).
     #[error("the {controller} controller cannot be sharded, since {resource} have no namespace")]
+    #[non_exhaustive]
     Unshardable {
         /// Its name.
         controller: String,
@@ -38,6 +41,7 @@ pub enum RunError {
     Election(#[from] crate::election::ElectionError),
     /// A task failed, or a controller lost one of its triggers.
     #[error("{name} cannot go on")]
+    #[non_exhaustive]
     Ended {
         /// Its name.
         name: String,

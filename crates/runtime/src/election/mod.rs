@@ -61,6 +61,7 @@ pub enum ElectionError {
     Invalid(String),
     /// The server kept refusing a request for a whole lease duration.
     #[error("cannot use the Lease {lease}: {cause}")]
+    #[non_exhaustive]
     Refused {
         /// Its namespace and name.
         lease: String,
@@ -69,6 +70,7 @@ pub enum ElectionError {
     },
     /// A live replica has other shards, or another [agreement](Election::agreement).
     #[error("replicas that share the Lease {lease} must agree, but {holder:?} has {theirs}, and this one has {ours}")]
+    #[non_exhaustive]
     Disagreement {
         /// Its namespace and name.
         lease: String,

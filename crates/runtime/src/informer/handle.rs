@@ -34,6 +34,7 @@ pub enum ReadError {
     NotSynced(ResourceType),
     /// The informer does not watch that namespace.
     #[error("the cache of {resource} does not cover the namespace {namespace:?}")]
+    #[non_exhaustive]
     OutOfScope {
         /// What was read.
         resource: ResourceType,

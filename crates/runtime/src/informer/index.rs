@@ -33,6 +33,7 @@ pub enum LookupError<T> {
     Read(#[from] ReadError),
     /// Some objects could not be indexed, and any of them might belong under the key.
     #[error("{} objects could not be indexed; the first: {}", .unfit.len(), .unfit[0])]
+    #[non_exhaustive]
     Incomplete {
         /// The matches among the other objects.
         found: Vec<Object<T>>,

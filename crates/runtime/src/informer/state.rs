@@ -8,6 +8,7 @@ use super::Failure;
 #[non_exhaustive]
 pub enum State {
     /// The first list has not arrived. Reads fail.
+    #[non_exhaustive]
     Syncing {
         /// Why not, if a request has failed.
         failure: Option<Failure>,
@@ -15,6 +16,7 @@ pub enum State {
     /// A watch is keeping the cache up to date.
     Live,
     /// Changes may be missing. Reads give the last known state, while the informer keeps trying.
+    #[non_exhaustive]
     Stale {
         /// When the trouble was first noticed.
         since: Instant,

@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 /// Which ready keys go first. Each priority leaves one turn in eight to those below it, so none starves.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Priority {
     /// For work that probably changes nothing: the first list, and periodic passes.
     Low,

@@ -223,7 +223,7 @@ impl<S: Sink> Reflector<S> {
         }
     }
 
-    fn handle(&mut self, Frame { event_type, object }: Frame<'_>, phase: &mut Phase) -> Result<()> {
+    fn handle(&mut self, Frame { event_type, object, .. }: Frame<'_>, phase: &mut Phase) -> Result<()> {
         match (event_type, *phase) {
             (EventType::Error, _) => return Err(SourceError::from_status_object(object)),
             (EventType::Added, Phase::Listing) => self.sink.listed(&self.intake.receive(object)?),

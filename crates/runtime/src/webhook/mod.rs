@@ -80,6 +80,7 @@ pub enum WebhookError {
     DuplicatePath(String),
     /// The certificate or its key cannot be used.
     #[error("cannot use {}: {cause}", path.display())]
+    #[non_exhaustive]
     Certificate {
         /// The file.
         path: PathBuf,

@@ -76,7 +76,7 @@ async fn a_custom_index_follows_changes_and_reports_what_it_cannot_read() {
     watch.send("MODIFIED", &tagged("a", 11, "z"));
     watch.send("ADDED", &with(map("unfit", 12), "data.tags", 5));
     expect(&mut events, "~a +unfit").await;
-    let Err(LookupError::Incomplete { found, unfit }) = by_tag.get("y") else {
+    let Err(LookupError::Incomplete { found, unfit, .. }) = by_tag.get("y") else {
         panic!("the unfit object went unreported")
     };
     assert_eq!((names(&found), unfit[0].key().name()), (vec!["b"], "unfit"));

@@ -37,6 +37,7 @@ impl EventType {
 
 /// One watch event.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Frame<'a> {
     /// What happened.
     pub event_type: EventType,

@@ -33,7 +33,7 @@ fn watch(encoding: Encoding, body: &[u8], chunk_size: usize) -> Result<Vec<(Even
 fn object(encoding: Encoding, name: &str) -> Vec<u8> {
     match encoding {
         Encoding::Protobuf => nested(1, &[text(1, name)]),
-        Encoding::Json => serde_json::json!({"metadata": {"name": name}, "x": [1, {}, null]}).to_string().into(),
+        _ => serde_json::json!({"metadata": {"name": name}, "x": [1, {}, null]}).to_string().into(),
     }
 }
 
@@ -46,7 +46,7 @@ fn list_body(encoding: Encoding, items: &[Vec<u8>]) -> Vec<u8> {
                 &members.chain(items.iter().map(|item| text(2, item))).collect::<Vec<_>>().concat(),
             )
         }
-        Encoding::Json => {
+        _ => {
             let end = br#" ], "n": 1, "metadata": {"resourceVersion": "7", "continue": "more"}}"#;
             [br#" {"kind": "List", "items" : [ "#, &items.join(&b" ,\n"[..])[..], end].concat()
         }
@@ -59,7 +59,7 @@ fn frame(encoding: Encoding, event_type: &str, object: &[u8]) -> Vec<u8> {
             let event = [text(1, event_type), nested(2, &[text(1, envelope("ConfigMap", object))])].concat();
             [&(event.len() as u32).to_be_bytes()[..], &event].concat()
         }
-        Encoding::Json => [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, object, b"}\n"].concat(),
+        _ => [br#"{"type":""#, event_type.as_bytes(), br#"","object":"#, object, b"}\n"].concat(),
     }
 }
 

@@ -20,7 +20,7 @@ use serde_json::json;
 use self::pair::{Pair, RESERVATION};
 use crate::config::Settings;
 use crate::number::time_left;
-use crate::outcome::{soonest, unless_terminating};
+use crate::outcome::unless_terminating;
 use crate::registry::{Registration, may};
 use crate::setting::{FromConfig, Key, OF_A_QUEUE};
 
@@ -108,7 +108,9 @@ async fn reconcile(account: Arc<ServiceAccount>, cx: Context) -> anyhow::Result<
         None => {}
     }
     refer_to(&pair.pull, &account, Some(&pair.pull), &cx).await?;
-    Ok(soonest([renewal(&token).map(|time| time_left(Duration::ZERO, time, Timestamp::now()).unwrap_or_default())]))
+    Ok(Action::soonest([
+        renewal(&token).map(|time| time_left(Duration::ZERO, time, Timestamp::now()).unwrap_or_default())
+    ]))
 }
 
 /// An account that already names a pull Secret of the usual form keeps to that one.

@@ -21,7 +21,6 @@ use self::replenish::Watches;
 use self::usage::Meter;
 use crate::config::Settings;
 use crate::kinds::Kinds;
-use crate::outcome::soonest;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::resources::Resources;
 use crate::setting::{Key, OF_A_QUEUE};
@@ -112,7 +111,7 @@ async fn reconcile(quota: Arc<ResourceQuota>, cx: Context) -> anyhow::Result<Act
         let status = json!({"hard": replacing(&stored_hard, &hard), "used": replacing(&stored, &counted.used)});
         cx.patch(&live, Patch::Merge(json!({"status": status}))).subresource("status").await?;
     }
-    Ok(soonest([counted.holds_for, has_changed.then_some(cx.state().settling)]))
+    Ok(Action::soonest([counted.holds_for, has_changed.then_some(cx.state().settling)]))
 }
 
 async fn count(spec: &ResourceQuotaSpec, stored: &Amounts, source: Source, cx: &Context) -> anyhow::Result<Count> {

@@ -16,7 +16,7 @@ use kube_lookout::{Action, Controller, Manager};
 use self::plan::{Delays, Plan, Step};
 use super::{Condition, GROUP, RESYNC, VirtualMachine, VirtualMachineInstance as Instance, definitions};
 use crate::config::Settings;
-use crate::outcome::{cause_of, soonest, unless_terminating};
+use crate::outcome::unless_terminating;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -75,7 +75,7 @@ async fn reconcile(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<
     if let Step::Create = step
         && let Err(error) = start(&machine, &cx).await
     {
-        failure = Some(("FailedCreate", cause_of(&error), Some(error)));
+        failure = Some(("FailedCreate", error.message(), Some(error)));
     }
     let condition = failure.as_ref().map(|(reason, note, _)| Condition::new("Failure", true, reason, note));
     Condition::set(&mut status.conditions, "Failure", condition);
@@ -96,7 +96,7 @@ async fn reconcile(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<
         cx.record(Event::warning(reason, note));
         error.map_or(Ok(()), Err)?;
     }
-    Ok(soonest([if let Step::Wait(delay) = step { Some(delay) } else { None }]))
+    Ok(Action::soonest([if let Step::Wait(delay) = step { Some(delay) } else { None }]))
 }
 
 async fn start(machine: &VirtualMachine, cx: &Context) -> Result<(), Error> {

@@ -23,7 +23,6 @@ use super::{
 };
 use crate::config::Settings;
 use crate::number::time_left;
-use crate::outcome::{cause_of, soonest};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -137,7 +136,7 @@ async fn reconcile(instance: Arc<Instance>, cx: Context) -> anyhow::Result<Actio
     }
     // No event tells of a pod that the cache lacks.
     let is_unwatched = pod.is_some() && cx.children::<Pod>().await?.is_empty();
-    outcome.map(|()| soonest([wait, is_unwatched.then_some(RECHECK)]))
+    outcome.map(|()| Action::soonest([wait, is_unwatched.then_some(RECHECK)]))
 }
 
 /// With `must_be_sure`, only the server can say that there is none: a cache loses a pod that loses its label.
@@ -155,7 +154,7 @@ async fn launcher_pod(must_be_sure: bool, cx: &Context) -> anyhow::Result<Option
 async fn launch(instance: &Instance, cx: &Context) -> anyhow::Result<()> {
     let created = async {
         let pod = Manifest::<Pod>::partial(cx.state().launcher.pod(instance)?);
-        cx.create_child(pod).await.map_err(|error| anyhow::anyhow!(cause_of(&error)))
+        cx.create_child(pod).await.map_err(|error| anyhow::anyhow!(error.message()))
     };
     let pod = created.await.inspect_err(|error| cx.record(Event::warning("FailedCreate", error.to_string())))?;
     cx.record(Event::normal("SuccessfulCreate", format!("Created pod: {}", pod.name_any())));

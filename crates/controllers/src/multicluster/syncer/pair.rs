@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::tenant::{CLUSTER, NAME, NAMESPACE, Tenant, Texts, UID, VC_NAME, VC_NAMESPACE, VC_UID, shortened};
 use crate::ProviderError;
-use crate::outcome::{cause_of, unless_terminating};
+use crate::outcome::unless_terminating;
 
 /// One pass over an object of a tenant, and its counterpart in the shared cluster.
 ///
@@ -121,7 +121,7 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
         };
         match written {
             Err(error) if error.status().is_some_and(|status| matches!(status.code, 400 | 403 | 422)) => {
-                self.warn(&original, "FailedSync", cause_of(&error));
+                self.warn(&original, "FailedSync", error.message());
                 Err(error.into())
             }
             written => Ok(written?),

@@ -20,7 +20,7 @@ use super::packing::{Content, Wanted};
 use crate::config::Settings;
 use crate::network::addresses::Family;
 use crate::network::backends::{SERVICE_NAME, slices_of};
-use crate::outcome::{cause_of, unless_terminating};
+use crate::outcome::unless_terminating;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -129,7 +129,7 @@ async fn reconcile(service: Arc<Service>, cx: Context) -> anyhow::Result<Action>
         writes.deletions.extend(slices);
     }
     let sent = writes.send(&labels, &cx).await;
-    sent.inspect_err(|error| cx.record(Event::warning("FailedToUpdateEndpointSlices", cause_of(error))))?;
+    sent.inspect_err(|error| cx.record(Event::warning("FailedToUpdateEndpointSlices", error.message())))?;
     Ok(Action::done())
 }
 

@@ -14,7 +14,7 @@ use serde_json::json;
 use super::member::{self, Member, Port};
 use crate::config::Settings;
 use crate::network::addresses::Family;
-use crate::outcome::{cause_of, unless_terminating};
+use crate::outcome::unless_terminating;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::OF_A_QUEUE;
 
@@ -79,7 +79,7 @@ async fn reconcile(service: Arc<Service>, cx: Context<Service>) -> anyhow::Resul
             cx.patch(&stored, Patch::Merge(json!({"metadata": metadata, "subsets": subsets}))).await.map(drop)
         }
     };
-    written.inspect_err(|error| cx.record(Event::warning("FailedToUpdateEndpoint", cause_of(error))))?;
+    written.inspect_err(|error| cx.record(Event::warning("FailedToUpdateEndpoint", error.message())))?;
     Ok(Action::done())
 }
 

@@ -21,7 +21,6 @@ use self::keepalived::{Interface, Plan};
 use self::output::Output;
 use self::place::Whereabouts;
 use crate::config::Settings;
-use crate::outcome::soonest;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{FromConfig, Key, OF_A_SINGLE_KEY};
 
@@ -118,5 +117,5 @@ async fn reconcile(_: &str, cx: Context) -> anyhow::Result<Action> {
             }
         }
     }
-    Ok(soonest([output.publish(Plan { place, router: *router, addresses }.to_string()).await?]))
+    Ok(Action::soonest([output.publish(Plan { place, router: *router, addresses }.to_string()).await?]))
 }

@@ -16,7 +16,6 @@ use self::sizes::Goal;
 use self::status::Report;
 use super::member::Member;
 use super::support::{is_among, is_supported};
-use super::{cause_of, soonest};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::OF_A_QUEUE;
@@ -71,7 +70,7 @@ async fn reconcile(deployment: Arc<Deployment>, cx: Context) -> anyhow::Result<A
     if !is_deleting && (goal.is_paused || report.is_complete(&goal)) {
         family.trim_history().await?;
     }
-    Ok(soonest([deadline_in]))
+    Ok(Action::soonest([deadline_in]))
 }
 
 async fn roll(goal: &Goal, family: &mut Family<'_>, report: &mut Report<'_>, cx: &Context) -> anyhow::Result<()> {
@@ -89,7 +88,7 @@ async fn roll(goal: &Goal, family: &mut Family<'_>, report: &mut Report<'_>, cx:
                 if error.is_conflict() {
                     report.collided()
                 } else {
-                    report.cannot_create(&cause_of(&error))
+                    report.cannot_create(&error.message())
                 }
                 cx.set_status(&report.status).await?;
                 return Err(error.into());

@@ -16,7 +16,6 @@ use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Controller, Manager, Object, Query};
 
 use super::member::Member;
-use super::soonest;
 use super::support::is_supported;
 use crate::config::Settings;
 use crate::kinds::Kinds;
@@ -121,7 +120,7 @@ async fn count(
     let mut evicted = status.disrupted_pods.take().unwrap_or_default();
     evicted.retain(|name, time| pending(time.0).is_some() && members.iter().any(|pod| pod.name == *name));
     let healthy = members.iter().filter(|pod| pod.is_ready && !evicted.contains_key(&pod.name)).count() as i64;
-    let next = soonest(evicted.values().map(|time| pending(time.0)).chain([needs.valid_for]));
+    let next = Action::soonest(evicted.values().map(|time| pending(time.0)).chain([needs.valid_for]));
 
     status.observed_generation = Some(cx.object().generation());
     [status.expected_pods, status.desired_healthy, status.current_healthy] =

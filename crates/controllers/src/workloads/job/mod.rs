@@ -28,7 +28,7 @@ use self::ledger::Ledger;
 use self::plan::Steps;
 use super::support::{is_among, is_supported};
 use super::template::Template;
-use super::{cause_of, create_pod, delete_pod, soonest};
+use super::{create_pod, delete_pod};
 use crate::config::Settings;
 use crate::number::{seconds, time_left};
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
@@ -133,7 +133,7 @@ async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
         return Ok(Action::requeue_after(left.min(NEAR_DEADLINE / 10)));
     }
     outcome?;
-    Ok(soonest([steps.wait, ledger.time_left()]))
+    Ok(Action::soonest([steps.wait, ledger.time_left()]))
 }
 
 /// Deletes a finished Job once its time to live is over.
@@ -145,7 +145,7 @@ async fn expire(job: &Job, cx: &Context) -> Result<Action, Error> {
     if left.is_none() {
         cx.delete(job).propagation(Propagation::Foreground).if_unchanged().await?;
     }
-    Ok(soonest([left]))
+    Ok(Action::soonest([left]))
 }
 
 async fn claim(spec: &JobSpec, cx: &Context) -> anyhow::Result<Vec<Attempt>> {
@@ -177,7 +177,7 @@ async fn carry_out(job: &Job, Steps { create, delete, .. }: &Steps<'_>, cx: &Con
     let (template, name) = (Template::of(&cx.object())?, job.name_any());
     match slow_start(create.iter().map(|order| create_pod(order.manifest(&name, &template), cx))).await {
         Err(error) if !error.is_namespace_terminating() => {
-            cx.record(Event::warning("FailedCreate", cause_of(&error)));
+            cx.record(Event::warning("FailedCreate", error.message()));
             Err(error)
         }
         _ => Ok(()),

@@ -19,7 +19,7 @@ use self::plan::Scaling;
 use super::member::Member;
 use super::support::is_supported;
 use super::template::Template;
-use super::{cause_of, create_pod, delete_pod, soonest};
+use super::{create_pod, delete_pod};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
@@ -90,7 +90,7 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
         cx.record(Event::warning(reason, &message));
         anyhow::bail!(message);
     }
-    Ok(soonest([available_in]))
+    Ok(Action::soonest([available_in]))
 }
 
 async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyhow::Result<Scaling> {
@@ -106,7 +106,7 @@ async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyh
     Ok(match outcome {
         Ok(_) => Scaling::Worked,
         Err(error) if error.is_namespace_terminating() => Scaling::NotTried,
-        Err(error) => Scaling::Failed { reason, message: cause_of(&error) },
+        Err(error) => Scaling::Failed { reason, message: error.message() },
     })
 }
 

@@ -20,7 +20,7 @@ use self::plan::{Goal, Pods, Steps};
 use self::revisions::Revisions;
 use super::member::Phase;
 use super::support::{is_among, is_supported};
-use super::{create_pod, delete_pod, soonest};
+use super::{create_pod, delete_pod};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::OF_A_QUEUE;
@@ -77,7 +77,7 @@ async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action>
     cx.set_status(&status).await?;
     outcome?;
     revisions.trim_history(&set, &pods, &cx).await?;
-    Ok(soonest(pods.values().map(|pod| pod.member.available_in(goal.min_ready, now))))
+    Ok(Action::soonest(pods.values().map(|pod| pod.member.available_in(goal.min_ready, now))))
 }
 
 async fn carry_out(
