@@ -35,7 +35,8 @@ impl Template {
     /// With `None`, removes it.
     pub(super) fn with_label(mut self, key: &str, value: Option<&str>) -> Self {
         self.0["metadata"]["labels"][key] = json!(value);
-        Self::new(self.0)
+        remove_blanks(&mut self.0["metadata"]);
+        self
     }
 
     pub(super) fn labels(&self) -> &Value {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use kube_lookout_wire::{Encoding, Error, Kind, ManagedFields, Metadata, Packed, Packer, RawObject};
+use kube_lookout_wire::{Error, Kind, ManagedFields, Metadata, Packed, Packer, RawObject};
 use serde_json::Value;
 
 use super::common::{Common, Interner};
@@ -54,14 +54,6 @@ impl Entry {
     pub(crate) fn alone(origin: &Arc<Origin>, object: RawObject<'_>) -> Result<Arc<Self>, Error> {
         let metadata = origin.kind.scan(object)?;
         Ok(Self::new(&metadata, Interner::default().intern(origin, &metadata), Packed::plain(object), next_serial()))
-    }
-
-    pub(crate) fn from_json(resource: &ResourceType, object: &Value) -> Result<Arc<Self>, Error> {
-        let json = object.to_string();
-        Self::alone(
-            &Origin::uncached(resource.clone(), false),
-            RawObject { encoding: Encoding::Json, bytes: json.as_bytes() },
-        )
     }
 
     fn new(metadata: &Metadata<'_>, common: Arc<Common>, packed: Packed, serial: u64) -> Arc<Self> {

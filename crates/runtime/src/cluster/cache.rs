@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use kube_lookout_wire::RawObject;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::overlay::{Outcome, Overlay, Transition, Written};
 use super::readers::Readers;
-use super::{Interest, Lens, Result, Selection, Wake, Waking, text};
+use super::{Interest, Lens, Reply, Result, Selection, Wake, Waking};
 use crate::cache::{Change, Entry, Slot, Store};
 use crate::informer::{Failure, Observer, ReadError, State};
 use crate::source::Encoding;
@@ -150,8 +150,8 @@ impl Cache {
             return;
         }
         let (entry, uid, version, is_gone) = match outcome {
-            Outcome::Exists(object) => {
-                (self.entry(object), text(object, "uid"), text(object, "resourceVersion"), false)
+            Outcome::Exists(reply) => {
+                (self.entry(reply), &*reply.metadata.uid, &*reply.metadata.resource_version, false)
             }
             Outcome::Gone { uid, version } => (None, uid, version, true),
         };
@@ -174,15 +174,21 @@ impl Cache {
     }
 
     /// The object as the informer would hold it, if it would.
-    fn entry(&self, object: &Value) -> Option<Arc<Entry>> {
+    fn entry(&self, reply: &Reply) -> Option<Arc<Entry>> {
         let shared = self.informer.shared();
-        let metadata =
-            || json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]});
-        let json = if self.is_metadata_only() { metadata().to_string() } else { object.to_string() };
-        let (sent, mut scratch) = (RawObject { encoding: Encoding::Json, bytes: json.as_bytes() }, Default::default());
+        let metadata = self.is_metadata_only().then(|| {
+            let object = reply.value();
+            json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": object["metadata"]})
+                .to_string()
+        });
+        let sent = metadata
+            .as_ref()
+            .map_or(reply.raw(), |json| RawObject { encoding: Encoding::Json, bytes: json.as_bytes() });
+        let mut scratch = Default::default();
         let kept = shared.scope.transform.apply(&shared.origin.kind, sent, &mut scratch).ok()?;
         let entry = Entry::alone(&shared.origin, kept).ok()?;
-        (shared.scope.labels.matches(&entry.labels()) && shared.scope.fields.matches(object)).then_some(entry)
+        let Scope { labels, fields, .. } = &shared.scope;
+        (labels.matches(&entry.labels()) && (fields.is_empty() || fields.matches(reply.value()))).then_some(entry)
     }
 
     fn retire(&self, keys: impl FnOnce(&Overlay) -> Vec<ObjectKey>) -> Vec<Transition> {

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::time::Instant;
 
+use super::Reply;
 use crate::ObjectKey;
 use crate::cache::{Entry, Store, ordinal};
 
@@ -21,7 +21,7 @@ const UNLISTED: Duration = Duration::from_secs(600);
 /// What the server said of an object.
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome<'a> {
-    Exists(&'a Value),
+    Exists(&'a Reply),
     /// The object of this UID is gone. `version` is any that it had.
     Gone {
         uid: &'a str,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::redact::redact;
-use super::{Address, Cause, Error, Result};
+use super::{Address, Cause, Error, Reply, Result};
 use crate::cache::{Entry, EntryMaker, Origin};
 use crate::client::{is_path_segment, path, transport};
 use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
@@ -91,19 +91,19 @@ impl Server {
         Self { client, halted: CancellationToken::new() }
     }
 
-    pub(crate) async fn send(&self, call: &Call) -> Result<Value> {
+    pub(crate) async fn send(&self, call: &Call) -> Result<Reply> {
         let exchange = async {
             let body = if call.body.is_null() { Vec::new() } else { as_go_writes(&call.body).into() };
             let response = transport::send(&self.client, call.request()?, body).await?;
             let reply = transport::read_body(response, MAX_OBJECT_BYTES).await?;
-            serde_json::from_slice(&reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
+            Reply::parse(reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
         };
         let outcome = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)));
         outcome.map_err(|cause| Error::new(call.step(), Cause::Request(redact(cause, &call.address.resource))))
     }
 
     /// A request that is still waiting, for the rate limit or to be sent again, is dropped when the tenure is in doubt.
-    pub(crate) async fn send_during(&self, tenure: &Tenure, call: &Call) -> Result<Value> {
+    pub(crate) async fn send_during(&self, tenure: &Tenure, call: &Call) -> Result<Reply> {
         if !tenure.is_sure() {
             return Err(Error::refused(call.step(), tenure.doubt()));
         }
@@ -115,7 +115,7 @@ impl Server {
         }
     }
 
-    pub(crate) async fn get(&self, address: &Address) -> Result<Option<Value>> {
+    pub(crate) async fn get(&self, address: &Address) -> Result<Option<Reply>> {
         // Such a name often comes from a user's spec, and no object can have it.
         if !is_path_segment(address.key.name()) {
             return Ok(None);

@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::read::{Read, Reading, entry};
+use super::read::{Read, Reading};
 use super::{Kind, Pass, trail};
 use crate::cache::Entry;
-use crate::cluster::{Address, Cache, Error, Extent, Interest, Lens, Readiness, Result, Selection, text};
+use crate::cluster::{Address, Cache, Error, Extent, Interest, Lens, Readiness, Reply, Result, Selection};
 use crate::{Object, ObjectKey, ResourceType, Scope};
 
 /// Where an answer must come from.
@@ -59,12 +57,12 @@ impl Pass {
     }
 
     async fn get_live(&self, address: &Address) -> Result<Option<Arc<Entry>>> {
-        self.get_from_server(address).await?.map(|object| entry(address, &object)).transpose()
+        self.get_from_server(address).await?.map(|reply| reply.to_entry(address)).transpose()
     }
 
-    pub(super) async fn get_from_server(&self, address: &Address) -> Result<Option<Value>> {
+    pub(super) async fn get_from_server(&self, address: &Address) -> Result<Option<Reply>> {
         let found = self.host.cluster.server.get(address).await;
-        let success = |found: &Option<Value>| state(found.as_ref().map(|object| text(object, "resourceVersion")));
+        let success = |found: &Option<Reply>| state(found.as_ref().map(|reply| &*reply.metadata.resource_version));
         self.note_read(|| (format!("get {address} from the server"), trail::outcome(&found, success)));
         found
     }

@@ -12,7 +12,7 @@ use super::send::{Write, decode};
 use super::{Context, Kind, Manifest, Pass};
 use crate::Object;
 use crate::cache::{Entry, stable_hash};
-use crate::cluster::{Address, Call, Error, Result, text};
+use crate::cluster::{Address, Call, Error, Result};
 
 /// No object has this version, and an apply that creates one ignores it. So it means "only if there is none".
 const ONLY_IF_ABSENT: &str = "1";
@@ -148,8 +148,8 @@ impl Pass {
         }
         self.memory.lock().applied.remove(&slot);
         let reply = self.send(Write::new(call)).await?;
-        let [uid, version] = ["uid", "resourceVersion"].map(|member| stable_hash(text(&reply, member)));
-        let (applied, mut memory) = (Applied { wish, uid, version, fields: fields(&reply) }, self.memory.lock());
+        let [uid, version] = [&*reply.metadata.uid, &reply.metadata.resource_version].map(stable_hash);
+        let (applied, mut memory) = (Applied { wish, uid, version, fields: fields(reply.value()) }, self.memory.lock());
         let pass = memory.passes;
         memory.applied.insert(slot, (applied, pass));
         decode(&address, &reply)

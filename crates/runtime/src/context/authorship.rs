@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::difference::is_confined;
 use crate::Object;
 use crate::cache::stable_hash;
-use crate::cluster::{Call, text};
+use crate::cluster::{Call, Reply};
 
 const VERSION_PATH: &str = "/metadata/resourceVersion";
 
@@ -22,13 +22,13 @@ impl Call {
     }
 
     /// Whether it alone accounts for the step from one state to the other.
-    pub(super) fn explains(&self, before: &Object<()>, after: &Value, is_whole: bool) -> bool {
-        let is_same_object = before.uid() == text(after, "uid");
+    pub(super) fn explains(&self, before: &Object<()>, after: &Reply, is_whole: bool) -> bool {
+        let is_same_object = before.uid() == after.metadata.uid;
         let is_next = self.guard() == Some(before.resource_version())
-            || before.resource_version() == text(after, "resourceVersion");
+            || before.resource_version() == after.metadata.resource_version;
         let is_within = || match is_whole {
-            true => before.view().is_ok_and(|before| is_confined(&before, after, &self.fields())),
-            false => after["metadata"]["generation"].as_i64().unwrap_or(0) == before.generation(),
+            true => before.view().is_ok_and(|before| is_confined(&before, after.value(), &self.fields())),
+            false => after.metadata.generation == before.generation(),
         };
         is_same_object && (is_next || is_within())
     }

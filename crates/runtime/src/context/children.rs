@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use super::manifest::{check_can_own, owner_reference};
 use super::{Context, Kind, Pass, Target};
-use crate::cluster::{Error, Result, Selection, text};
+use crate::cluster::{Error, Result, Selection};
 use crate::selector::LabelSelector;
 use crate::{Object, Query};
 
@@ -94,7 +94,7 @@ impl Pass {
         let owner = self.subject();
         let address = Target::from(&owner).address;
         match self.refresh(&address).await? {
-            Some(live) if text(&live, "uid") == owner.uid() && text(&live, "deletionTimestamp").is_empty() => Ok(()),
+            Some(live) if live.metadata.uid == owner.uid() && live.metadata.deletion_timestamp.is_none() => Ok(()),
             _ => Err(Error::refused(format_args!("adopt for {address}"), "it has been deleted")),
         }
     }

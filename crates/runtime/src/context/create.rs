@@ -54,7 +54,8 @@ impl<T, S> Context<T, S> {
         let mut write = Write::to(target, verb, Value::Null);
         write.call.subresource = Some(name.into());
         write.call.body = serde_json::to_value(body).map_err(|error| Error::refused(write.call.step(), error))?;
-        self.pass.send(write).await
+        let address = write.call.address.clone();
+        self.pass.send(write).await?.to_value(&address)
     }
 }
 

@@ -73,7 +73,7 @@ impl Deleting {
         });
         match pass.send(Write::to(target, "delete", options)).await {
             Err(error) if error.is_conflict() => match pass.refresh(&address).await? {
-                Some(now) if uid.is_none_or(|uid| now["metadata"]["uid"] == uid) => Err(error),
+                Some(now) if uid.is_none_or(|uid| now.metadata.uid == uid) => Err(error),
                 _ => Ok(()),
             },
             Err(error) if !error.is_not_found() => Err(error),

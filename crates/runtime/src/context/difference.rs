@@ -106,7 +106,7 @@ pub(super) fn is_confined(before: &Value, after: &Value, fields: &Value) -> bool
     let mut names = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
     names.all(|name| match fields.get(name) {
         Some(within) => is_confined(&before[name], &after[name], within),
-        None => canonical(&before[name]) == canonical(&after[name]),
+        None => before[name] == after[name] || canonical(&before[name]) == canonical(&after[name]),
     })
 }
 

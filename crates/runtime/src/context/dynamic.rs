@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::read::{Read, Reading, entry};
+use super::read::{Read, Reading};
 use super::{Context, Target, trail};
 use crate::cluster::{Call, Error, Result};
 use crate::{Object, Query, ResourceType};
@@ -18,7 +18,7 @@ impl<T, S> Context<T, S> {
         match reply {
             Err(error) if error.is_not_found() && names_it(&error) == Some(true) => Ok(None),
             reply => {
-                let found = Object::new(entry(&address, &reply?)?);
+                let found = Object::new(reply?.to_entry(&address)?);
                 Ok(uid.is_none_or(|uid| uid == found.uid()).then_some(found))
             }
         }

@@ -5,9 +5,9 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::send::{Write, decode, is_object};
+use super::send::{Write, decode};
 use super::{Context, Pass, Target};
-use crate::cluster::{Error, Result};
+use crate::cluster::{Call, Error, Reply, Result};
 
 /// A change to an object. See [`Context::patch`].
 #[derive(Debug, Clone)]
@@ -54,7 +54,7 @@ impl<K> Patching<K> {
         Self { if_unchanged: true, ..self }
     }
 
-    pub(super) async fn send(self) -> Result<Value> {
+    pub(super) async fn send(self) -> Result<Reply> {
         let Self { pass, target, patch, subresource, if_unchanged } = self;
         let address = target.address.clone();
         let refuse = |why| Error::refused(format_args!("patch {address}"), why);
@@ -66,10 +66,10 @@ impl<K> Patching<K> {
         let mut write = Write::to(target, "patch", body);
         (write.call.content_type, write.call.subresource) = (content_type, subresource);
         let reply = pass.send(write).await?;
-        if is_object(&reply, &address) {
+        if reply.is_object_at(&address) {
             return Ok(reply);
         }
-        pass.host.cluster.server.send(&crate::cluster::Call::new("get", address, Value::Null)).await
+        pass.host.cluster.server.send(&Call::new("get", address, Value::Null)).await
     }
 }
 

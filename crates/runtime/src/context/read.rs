@@ -5,8 +5,7 @@ use serde_json::Value;
 
 use super::answer::Origin;
 use super::{Context, Indexer, Kind, Name, Target};
-use crate::cache::Entry;
-use crate::cluster::{Address, Call, Error, Lens, Result, Selection};
+use crate::cluster::{Address, Call, Lens, Result, Selection};
 use crate::informer::State;
 use crate::{Object, ObjectKey, Query, ResourceType};
 
@@ -83,7 +82,7 @@ impl<T, S> Context<T, S> {
     /// Reads a subresource, such as `scale`, from the server. This is no trigger.
     pub async fn subresource<K>(&self, target: impl Into<Target<K>>, name: &str) -> Result<Value> {
         let call = Call { subresource: Some(name.into()), ..Call::new("get", target.into().address, Value::Null) };
-        self.pass.host.cluster.server.send(&call).await
+        self.pass.host.cluster.server.send(&call).await?.to_value(&call.address)
     }
 
     async fn find<K: Kind>(&self, name: Name<'_>, lens: Option<Lens>) -> Result<Option<Object<K>>> {
@@ -110,9 +109,4 @@ impl Read {
     pub(super) fn whole(reading: Reading) -> Self {
         Self { reading, lens: None, metadata_is_enough: false }
     }
-}
-
-/// An object from a reply, in the form that caches give.
-pub(super) fn entry(address: &Address, object: &Value) -> Result<Arc<Entry>> {
-    Entry::from_json(&address.resource, object).map_err(|error| Error::refused(format_args!("read {address}"), error))
 }

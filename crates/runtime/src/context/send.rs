@@ -5,11 +5,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::read::entry;
 use super::{Context, Pass, Target, trail};
 use crate::Object;
 use crate::cache::Entry;
-use crate::cluster::{Address, Call, Error, Outcome, Result, Stamp, text};
+use crate::cluster::{Address, Call, Error, Outcome, Reply, Result, Stamp, text};
 use tracing::Instrument;
 
 /// A write that may or may not have taken effect.
@@ -50,7 +49,7 @@ impl<T, S> Context<T, S> {
 
 impl Pass {
     /// A task of its own, so that the outcome is noted even if the reconcile is cancelled.
-    pub(super) async fn send(self: &Arc<Self>, mut write: Write) -> Result<Value> {
+    pub(super) async fn send(self: &Arc<Self>, mut write: Write) -> Result<Reply> {
         if write.call.verb != "delete" {
             write.call.field_manager.get_or_insert_with(|| self.host.field_manager.clone());
         }
@@ -76,7 +75,7 @@ impl Pass {
     }
 
     /// Reads an object from the server, and makes every read show at least that much.
-    pub(super) async fn refresh(&self, address: &Address) -> Result<Option<Value>> {
+    pub(super) async fn refresh(&self, address: &Address) -> Result<Option<Reply>> {
         let before = self.peek(address, false);
         let found = self.get_from_server(address).await?;
         let gone = before.as_ref().map(|entry| Outcome::Gone { uid: entry.uid(), version: entry.resource_version() });
@@ -88,7 +87,7 @@ impl Pass {
 
     /// A [refresh](Self::refresh), in the form that caches give.
     pub(super) async fn refresh_entry(&self, address: &Address) -> Result<Option<Arc<Entry>>> {
-        self.refresh(address).await?.map(|object| entry(address, &object)).transpose()
+        self.refresh(address).await?.map(|reply| reply.to_entry(address)).transpose()
     }
 
     /// The object, if a cache that is running anyway has it.
@@ -97,7 +96,7 @@ impl Pass {
         caches.iter().filter(|cache| cache.is_whole() || !must_be_whole).find_map(|cache| cache.get(&address.key)?)
     }
 
-    async fn carry_out(&self, write: Write) -> Result<Value> {
+    async fn carry_out(&self, write: Write) -> Result<Reply> {
         if self.is_dry_run {
             tracing::info!("dry run: would {}", write.call.step());
             return self.transmit(&write.call.into_dry_run()).await;
@@ -113,7 +112,7 @@ impl Pass {
         };
         if error.is_in_doubt() || error.is_conflict() && write.generate_name.is_some() {
             match self.refresh(address).await {
-                Ok(Some(found)) if write.generate_name.is_some() && is_made_from(&found, &write.call.body) => {
+                Ok(Some(found)) if write.generate_name.is_some() && is_made_from(found.value(), &write.call.body) => {
                     self.note(&write.call, Outcome::Exists(&found), None);
                     return Ok(found);
                 }
@@ -131,9 +130,9 @@ impl Pass {
         Err(error)
     }
 
-    async fn transmit(&self, call: &Call) -> Result<Value> {
+    async fn transmit(&self, call: &Call) -> Result<Reply> {
         let reply = self.host.cluster.server.send_during(&self.tenure, call).await;
-        let success = |reply: &Value| match text(reply, "resourceVersion") {
+        let success = |reply: &Reply| match &*reply.metadata.resource_version {
             _ if call.is_dry_run => "dry run".into(),
             "" => "done".into(),
             version => format!("version {version}"),
@@ -142,11 +141,13 @@ impl Pass {
         reply
     }
 
-    async fn note_reply(&self, write: &Write, reply: &Value, cached: Option<&Object<()>>) {
+    async fn note_reply(&self, write: &Write, reply: &Reply, cached: Option<&Object<()>>) {
         let Write { call: Call { verb, address, .. }, known: [uid, version], .. } = write;
-        if is_object(reply, address) {
+        if reply.is_object_at(address) {
             self.note(&write.call, outcome_of(reply, *verb == "delete"), cached);
-        } else if let Some(uid) = uid.as_deref().or(reply["details"]["uid"].as_str()).filter(|_| *verb == "delete") {
+        } else if let Some(uid) =
+            uid.as_deref().or_else(|| reply.value()["details"]["uid"].as_str()).filter(|_| *verb == "delete")
+        {
             let cached = self.peek(address, false).filter(|entry| entry.uid() == uid);
             let version = version.as_deref().or(cached.as_ref().map(|entry| entry.resource_version()));
             self.note(&write.call, Outcome::Gone { uid, version: version.unwrap_or_default() }, None);
@@ -167,7 +168,7 @@ impl Pass {
             Outcome::Exists(after) => after,
             Outcome::Gone { uid, .. } => return self.written.lock().stamps.push(Stamp::removal(uid)),
         };
-        let (is_whole, version) = (cached.is_some(), text(after, "resourceVersion"));
+        let (is_whole, version) = (cached.is_some(), &*after.metadata.resource_version);
         let mut subject = self.subject.lock();
         let subject = subject.as_mut().filter(|subject| Target::from(&**subject).address == *address);
         let before = subject.as_deref().or(cached);
@@ -179,12 +180,12 @@ impl Pass {
             written.changes.extend(earlier.map(|_| call.signature()));
             written
                 .stamps
-                .extend((is_explained || call.guard().is_some()).then(|| Stamp::state(text(after, "uid"), version)));
+                .extend((is_explained || call.guard().is_some()).then(|| Stamp::state(&after.metadata.uid, version)));
             written.last = Some(address.clone());
         }
         // Otherwise the pass would vouch, in its status, for an edit that it has not seen.
         if let Some(subject) = subject.filter(|_| is_explained)
-            && let Ok(entry) = entry(address, after)
+            && let Ok(entry) = after.to_entry(address)
             && !entry.is_older_than(subject.resource_version())
         {
             *subject = Object::new(entry);
@@ -199,25 +200,17 @@ impl Pass {
     }
 }
 
-pub(super) fn is_object(reply: &Value, address: &Address) -> bool {
-    reply["kind"] == *address.resource.api().kind && text(reply, "name") == address.key.name()
-}
-
 /// The reply to a write that took effect.
-pub(super) fn decode<K: DeserializeOwned>(address: &Address, reply: &Value) -> Result<Arc<K>> {
-    Ok(Arc::new(Object::<K>::new(entry(address, reply)?).view()?))
+pub(super) fn decode<K: DeserializeOwned>(address: &Address, reply: &Reply) -> Result<Arc<K>> {
+    Ok(Arc::new(Object::<K>::new(reply.to_entry(address)?).view()?))
 }
 
 /// The server also answers with the object when a delete, or the removal of the last finalizer, has ended it.
-fn outcome_of(object: &Value, was_deleted: bool) -> Outcome<'_> {
-    let metadata = &object["metadata"];
-    let has_any = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
-    let lingers = has_any(&metadata["finalizers"])
-        || object["kind"] == "Namespace" && has_any(&object["spec"]["finalizers"])
-        || metadata["deletionGracePeriodSeconds"].as_i64().is_some_and(|seconds| seconds > 0);
-    let is_gone = if metadata["deletionTimestamp"].is_string() { !lingers } else { was_deleted };
+fn outcome_of(object: &Reply, was_deleted: bool) -> Outcome<'_> {
+    let metadata = &object.metadata;
+    let is_gone = if metadata.deletion_timestamp.is_some() { !object.lingers() } else { was_deleted };
     if is_gone {
-        Outcome::Gone { uid: text(object, "uid"), version: text(object, "resourceVersion") }
+        Outcome::Gone { uid: &metadata.uid, version: &metadata.resource_version }
     } else {
         Outcome::Exists(object)
     }

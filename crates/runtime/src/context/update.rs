@@ -66,10 +66,14 @@ impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
                 Some(cached) => cached,
                 None => self.read_live().await?,
             };
-            let (stored, mut typed) = (current.view::<Value>()?, current.view::<K>()?);
+            let mut typed = current.view::<K>()?;
             let old = serde_json::to_value(&typed).map_err(|error| refuse(&error))?;
             (self.edit)(&mut typed);
             let new = serde_json::to_value(&typed).map_err(|error| refuse(&error))?;
+            if new == old {
+                return Ok(Arc::new(typed));
+            }
+            let stored = current.view::<Value>()?;
             let wanted = rebase(&old, &new, &stored).map_err(|lossy| refuse(&lossy))?;
             if wanted == stored {
                 return Ok(Arc::new(typed));

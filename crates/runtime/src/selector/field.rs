@@ -37,6 +37,10 @@ impl FieldSelector {
         Self(self.0.iter().filter(|term| term.field == NAME && !term.negated).cloned().collect())
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Takes each field for a path into the object, as nearly all are.
     pub(crate) fn matches(&self, object: &Value) -> bool {
         self.0.iter().all(|Term { field, negated, value }| {
