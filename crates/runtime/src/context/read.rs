@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::answer::Origin;
 use super::{Context, Indexer, Kind, Name, Target};
-use crate::cluster::{Address, Call, Lens, Result, Selection};
+use crate::cluster::{Call, Lens, Result, Selection};
 use crate::informer::State;
 use crate::{Object, ObjectKey, Query, ResourceType};
 
