@@ -24,6 +24,7 @@ jobs:
       XDG_CACHE_HOME: /cache
     steps:
       - uses: actions/checkout@v4
+        with: {fetch-depth: 0}
       - uses: actions/setup-go@v5
         with: {go-version: stable, cache: false}
       - uses: actions/setup-node@v4
