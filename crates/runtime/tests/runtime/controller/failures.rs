@@ -1,6 +1,7 @@
 //! One key's trouble, or a crowd of keys, holds up no other.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -127,15 +128,17 @@ async fn a_new_object_is_served_ahead_of_five_thousand_from_the_first_list() {
         _ = heard.send(map.name().to_owned());
         [map.key()]
     });
-    let _running =
-        super::start(manager, Controller::with_state("test", (sender, gate.clone()), reconcile).trigger(announce));
+    // With more workers, the one that takes the new key may be overtaken by any number of passes.
+    let controller = Controller::with_state("test", (sender, gate.clone()), reconcile).workers(NonZeroUsize::MIN);
+    let _running = super::start(manager, controller.trigger(announce));
     passes.next().await;
     assert_eq!(maps.list(&kube_lookout::Query::all()).unwrap().len(), 5000);
     create("new".into()).await;
     create("later".into()).await;
     news.until("later").await;
     gate.add_permits(5002);
-    assert!(passes.until("new").await.len() < 12);
+    let order = passes.until("new").await;
+    assert!(order.len() <= 2, "only the turn of the low priority may come first: {order:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
