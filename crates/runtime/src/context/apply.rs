@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -26,8 +27,16 @@ pub struct Applying<K> {
     manifest: Manifest<K>,
     field_manager: Option<String>,
     force: bool,
-    is_child: bool,
+    role: Role,
     adopts: bool,
+}
+
+/// What the applied object is to the one being reconciled.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Unrelated,
+    Child,
+    OwnStatus,
 }
 
 /// The last apply of one object by one field manager.
@@ -47,7 +56,7 @@ impl<T, S> Context<T, S> {
     /// and those fields have not changed since. It then gives the cached object, which lacks what a transform has dropped.
     pub fn apply<K>(&self, object: impl Into<Manifest<K>>) -> Applying<K> {
         let (pass, reading, manifest) = (self.pass.clone(), self.reading, object.into());
-        Applying { pass, reading, manifest, field_manager: None, force: true, is_child: false, adopts: false }
+        Applying { pass, reading, manifest, field_manager: None, force: true, role: Role::Unrelated, adopts: false }
     }
 }
 
@@ -55,8 +64,18 @@ impl<T: Kind, S> Context<T, S> {
     /// [Applies](Self::apply) an object that the one being reconciled controls, so that it is deleted with its owner.
     ///
     /// It fails if an object of that name exists and is not this owner's, unless it may [adopt](Applying::adopt) it.
+    ///
+    /// The reference has `blockOwnerDeletion`, for which some servers ask the right to update the owner's `finalizers`.
     pub fn apply_child<K>(&self, child: impl Into<Manifest<K>>) -> Applying<K> {
-        Applying { is_child: true, ..self.apply(child) }
+        Applying { role: Role::Child, ..self.apply(child) }
+    }
+
+    /// [Applies](Self::apply) the status of the object being reconciled. Give all of it each time.
+    ///
+    /// It fails with a conflict if someone else has changed the object since this pass read it. Pass that error on: the
+    /// next pass will see the change.
+    pub fn apply_status(&self, status: impl Serialize) -> Applying<T> {
+        Applying { role: Role::OwnStatus, ..self.apply(Manifest::status(self.pass.subject().name(), status)) }
     }
 }
 
@@ -79,15 +98,20 @@ impl<K> Applying<K> {
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Applying<K> {
     async fn run(self) -> Result<Arc<K>> {
-        let Self { pass, reading, manifest, field_manager, force, is_child, adopts } = self;
+        let Self { pass, reading, manifest, field_manager, force, role, adopts } = self;
         let (address, mut body) = manifest.complete("apply", &pass)?;
-        if is_child {
+        if role == Role::Child {
             set_controller(&mut body, &pass, &address)?;
             pass.kept.lock().insert(address.clone());
         }
         let call = Call { field_manager, force, ..apply_call(address.clone(), body) };
+        if role == Role::OwnStatus {
+            let (subject, call) = (pass.subject(), Call { subresource: Some("status".into()), ..call });
+            // A UID would not do: the server lets a status write that has only a dead UID through.
+            return pass.apply(call, Some(subject.entry.clone()), Some(subject.resource_version())).await;
+        }
         let mut seen = pass.get(&address, Read::whole(reading)).await?;
-        if !is_child {
+        if role == Role::Unrelated {
             return pass.apply(call, seen, None).await;
         }
         let mut attempts = 0;
@@ -120,13 +144,13 @@ impl<K: DeserializeOwned + Send + Sync + 'static> IntoFuture for Applying<K> {
     }
 }
 
-pub(super) fn apply_call(address: Address, body: Value) -> Call {
+fn apply_call(address: Address, body: Value) -> Call {
     Call { content_type: "application/apply-patch+yaml", force: true, ..Call::new("apply", address, body) }
 }
 
 impl Pass {
     /// `seen` is the object as it is thought to be, and `version` one that it must still have.
-    pub(super) async fn apply<K: DeserializeOwned + Send + Sync + 'static>(
+    async fn apply<K: DeserializeOwned + Send + Sync + 'static>(
         self: &Arc<Self>,
         mut call: Call,
         seen: Option<Arc<Entry>>,
@@ -177,7 +201,7 @@ impl Pass {
             Some(owner) if owner.uid == self.subject().uid() => return Ok(()),
             Some(owner) => format!("it belongs to another {} {:?}", owner.kind, owner.name),
             None if adopts => return self.confirm_may_adopt().await,
-            None => "it exists already, and has no controller".into(),
+            None => "it exists already, and has no controller; `adopt` would allow that".into(),
         };
         Err(Error::refused(format_args!("apply {address} as a child"), why))
     }

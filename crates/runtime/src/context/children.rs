@@ -26,6 +26,7 @@ impl<T: Kind, S> Context<T, S> {
     /// Deletes the children of one kind that this pass has neither applied nor created, and gives how many.
     ///
     /// Call it after the last [`apply_child`](Self::apply_child) of that kind. Each is first read from the server.
+    /// A write through the [plain client](Self::client) spares no child.
     pub async fn prune<K: Kind>(&self) -> Result<usize> {
         let (owner, mut pruned) = (self.pass.subject(), 0);
         for child in self.children::<K>().await? {

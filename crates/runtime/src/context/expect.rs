@@ -35,7 +35,7 @@ impl<T, S> Context<T, S> {
         timeout: Duration,
     ) -> Result<()> {
         self.pass.memory.lock().expectations.push(Expectation {
-            address: self.pass.locate(ResourceType::of::<K>(), name.into())?,
+            address: self.pass.locate("expect", ResourceType::of::<K>(), name.into())?,
             read: Self { reading: super::Reading::Tracked, ..self.clone() }.terms::<K>(None),
             is_met: Arc::new(move |entry| condition(entry.map(Object::new).as_ref())),
             deadline: Instant::now() + timeout.min(LONGEST_WAIT),

@@ -23,6 +23,11 @@ impl<T: Kind> Manifest<T> {
     pub fn partial(body: Value) -> Self {
         Self { resource: ResourceType::of::<T>(), body: Ok(body), decodes_to: PhantomData }
     }
+
+    pub(super) fn status(name: &str, status: impl Serialize) -> Self {
+        let body = serde_json::to_value(status).map(|status| json!({"metadata": {"name": name}, "status": status}));
+        Self { resource: ResourceType::of::<T>(), body, decodes_to: PhantomData }
+    }
 }
 
 impl Manifest<Value> {
@@ -59,7 +64,7 @@ impl<T> Manifest<T> {
             body[member] = json!(expected);
         }
         let namespace = Some(text(&body, "namespace")).filter(|namespace| !namespace.is_empty());
-        let address = pass.locate(self.resource.clone(), Name { namespace, name: text(&body, "name") })?;
+        let address = pass.locate(verb, self.resource.clone(), Name { namespace, name: text(&body, "name") })?;
         if self.resource.is_namespaced() {
             body["metadata"]["namespace"] = json!(address.key.namespace());
         }

@@ -85,6 +85,7 @@ impl<T, S> Context<T, S> {
     /// Its reads are no triggers, and its requests have no deadline. Its writes are not seen until the watch brings them,
     /// unless you pass them to [`saw_write`](Self::saw_write); their echoes cut a back-off short; and a create whose
     /// reply is lost may be made twice. Its writes fail once the Lease is in doubt, and in a dry run.
+    /// [`prune`](Self::prune) does not spare what it wrote.
     pub fn client(&self) -> kube::Client {
         self.pass.plain_client()
     }

@@ -137,11 +137,17 @@ impl Pass {
     }
 
     /// A name without a namespace is in that of the subject.
-    pub(super) fn locate(&self, resource: ResourceType, Name { namespace, name }: Name<'_>) -> Result<Address> {
+    pub(super) fn locate(
+        &self,
+        verb: &str,
+        resource: ResourceType,
+        Name { namespace, name }: Name<'_>,
+    ) -> Result<Address> {
         let subject = self.subject.lock();
         let namespace = namespace.or(subject.as_ref().map(Object::namespace)).unwrap_or_default();
         if namespace.is_empty() && resource.is_namespaced() {
-            return Err(Error::refused(format_args!("find {resource} {name:?}"), "no namespace was given"));
+            let why = "no namespace was given, and what is being reconciled has none to lend";
+            return Err(Error::refused(format_args!("{verb} {resource} {name:?}"), why));
         }
         Ok(Address::new(resource, namespace, name))
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::answer::Origin;
 use super::{Context, Indexer, Kind, Name, Target};
-use crate::cluster::{Call, Lens, Result, Selection};
+use crate::cluster::{Call, Error, Lens, Result, Selection};
 use crate::informer::State;
 use crate::{Object, ObjectKey, Query, ResourceType};
 
@@ -64,7 +64,13 @@ impl<T, S> Context<T, S> {
     /// Whether the server serves a kind that is [optional](crate::manager::Caching::optional).
     pub async fn is_installed<K: Kind>(&self) -> Result<bool> {
         let (resource, read) = (ResourceType::of::<K>(), self.terms::<K>(None));
-        Ok(match self.pass.origin(&resource, None, read).await? {
+        let origin = self.pass.origin(&resource, None, read).await.map_err(|error| match error.is_not_found() {
+            true => {
+                Error::refused(format_args!("read {resource}"), "it is missing, and its `Caching` is not `optional`")
+            }
+            false => error,
+        });
+        Ok(match origin? {
             Origin::Cache(cache) | Origin::ServerWatchedBy(cache) => {
                 !matches!(cache.informer.state(), State::Absent(_))
             }
@@ -86,7 +92,7 @@ impl<T, S> Context<T, S> {
     }
 
     async fn find<K: Kind>(&self, name: Name<'_>, lens: Option<Lens>) -> Result<Option<Object<K>>> {
-        let address = self.pass.locate(ResourceType::of::<K>(), name)?;
+        let address = self.pass.locate("get", ResourceType::of::<K>(), name)?;
         Ok(self.pass.get(&address, self.terms::<K>(lens)).await?.map(Object::new))
     }
 

@@ -1,5 +1,3 @@
-use std::sync::Arc;
-
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::de::DeserializeOwned;
@@ -7,31 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Patch;
-use super::apply::apply_call;
 use super::difference::merge_patch;
-use super::{Context, Kind, Manifest, Target};
-use crate::cluster::{Call, Error, Result};
+use super::{Context, Kind, Target};
+use crate::cluster::{Error, Result};
 
 /// The server refuses a longer one.
 const LONGEST_MESSAGE: usize = 32_768;
 
 impl<T: Kind, S> Context<T, S> {
-    /// [Applies](Self::apply) the status of the object being reconciled. Give all of it each time.
-    ///
-    /// It fails with a conflict if someone else has changed the object since this pass read it. Pass that error on: the
-    /// next pass will see the change.
-    pub async fn apply_status(&self, status: impl Serialize) -> Result<Arc<T>> {
-        let subject = self.pass.subject();
-        let status = serde_json::to_value(status).map_err(|error| {
-            Error::refused(format_args!("apply status of {}", Target::from(&subject).address), error)
-        })?;
-        let manifest = Manifest::<T>::partial(json!({"metadata": {"name": subject.name()}, "status": status}));
-        let (address, body) = manifest.complete("apply", &self.pass)?;
-        let call = Call { subresource: Some("status".into()), ..apply_call(address, body) };
-        // A UID would not do: the server lets a status write that has only a dead UID through.
-        self.pass.apply(call, Some(subject.entry.clone()), Some(subject.resource_version())).await
-    }
-
     /// Makes the status of the object being reconciled equal to this one, unless it is already, and gives whether it wrote.
     ///
     /// Unlike an apply, it sends nothing after a restart, and removes what another manager wrote before a takeover. Fields

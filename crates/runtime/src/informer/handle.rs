@@ -32,6 +32,9 @@ pub enum ReadError {
     /// The first list has not arrived, or not that of a namespace which has just been added.
     #[error("the cache of {0} has not synced yet")]
     NotSynced(ResourceType),
+    /// There has been no list, because the server does not serve the resource. The informer keeps asking.
+    #[error("the resource {0} is not installed")]
+    NotInstalled(ResourceType),
     /// The informer does not watch that namespace.
     #[error("the cache of {resource} does not cover the namespace {namespace:?}")]
     #[non_exhaustive]
@@ -207,7 +210,13 @@ impl<T> Informer<T> {
 
     pub(crate) fn store(&self) -> Result<RwLockReadGuard<'_, Store>, ReadError> {
         let shared = self.shared();
-        if shared.is_synced() { Ok(shared.store.read()) } else { Err(ReadError::NotSynced(self.resource().clone())) }
+        if shared.is_synced() {
+            Ok(shared.store.read())
+        } else if matches!(self.state(), State::Absent(_)) {
+            Err(ReadError::NotInstalled(self.resource().clone()))
+        } else {
+            Err(ReadError::NotSynced(self.resource().clone()))
+        }
     }
 
     /// Gives the namespace to look in, or `None` if the resource has none.

@@ -216,6 +216,8 @@ async fn an_optional_kind_reads_as_empty_until_its_arrival_wakes_its_readers() {
     let contexts = manager.contexts("test", RunsOn::Leader);
     let _running = start(manager, Controller::with_state("test", sender, look));
     assert_eq!(passes.next().await, "false false");
+    let undeclared = rig.context(rig.manager().await).await.is_installed::<Monitor>().await;
+    assert!(undeclared.unwrap_err().to_string().ends_with("is not `optional`"));
     // The informer hears nothing of the installation, but a write does.
     rig.proxy.inject(|request| {
         (request.method() == "GET" && request.path().ends_with("/monitors")).then_some(Fault::Status(404))

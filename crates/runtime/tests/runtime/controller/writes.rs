@@ -44,7 +44,13 @@ async fn a_child_is_never_taken_from_anyone_even_if_the_cache_has_not_seen_it() 
     rig.run(r#"patch secret released --type=merge -p {"metadata":{"ownerReferences":null}}"#);
     let changed = Manifest::<Secret>::partial(json!({"metadata": {"name": "released", "labels": {"a": "b"}}}));
     for child in [secret("unseen"), changed] {
-        assert!(cx.apply_child(child).await.unwrap_err().to_string().ends_with("has no controller"));
+        assert!(
+            cx.apply_child(child)
+                .await
+                .unwrap_err()
+                .to_string()
+                .ends_with("has no controller; `adopt` would allow that")
+        );
     }
     assert_eq!(rig.run(OWNERS), "");
 
@@ -140,6 +146,19 @@ async fn an_update_survives_a_conflict_and_keeps_what_the_type_or_the_cache_left
         .await
         .unwrap();
     assert_eq!(rig.run("get configmap owner -o jsonpath={.data}"), r#"{"new":"added","old":"kept"}"#);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_status_can_have_a_field_manager_of_its_own() {
+    let rig = Rig::new().await;
+    rig.gadget("a", &json!({}));
+    let manager = rig.manager().await.build().await.unwrap();
+    let key = ObjectKey::new(rig.kubectl.namespace(), "a");
+    let (_, cx) = manager.arguments::<Gadget, _>("test", &key, ()).await.unwrap().unwrap();
+    cx.apply_status(json!({"first": 1})).field_manager("other").await.unwrap();
+    assert!(cx.apply_status(json!({"first": 2})).force(false).await.unwrap_err().is_conflict());
+    let applied = cx.apply_status(json!({"second": 2})).await.unwrap();
+    assert_eq!(applied.status, Some(json!({"first": 1, "second": 2})));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -59,6 +59,7 @@ async fn a_definition_can_come_go_and_return_even_during_an_outage() {
     let mut widgets = rig.watch_with(rig.proxy.client().await.unwrap(), ResourceType::of::<Widget>());
     let is_absent = async || matches!(widgets.informer.state(), State::Absent(_));
     eventually(true, is_absent).await;
+    assert!(matches!(widgets.informer.list(&Query::all()), Err(kube_lookout::informer::ReadError::NotInstalled(_))));
 
     for (name, during_outage) in [("first", false), ("second", true)] {
         install(&rig, "late.example");
