@@ -104,7 +104,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Applying<K> {
             set_controller(&mut body, &pass, &address)?;
             pass.kept.lock().insert(address.clone());
         }
-        let call = Call { field_manager, force, ..apply_call(address.clone(), body) };
+        let content_type = "application/apply-patch+yaml";
+        let call = Call { content_type, field_manager, force, ..Call::new("apply", address.clone(), body) };
         if role == Role::OwnStatus {
             let (subject, call) = (pass.subject(), Call { subresource: Some("status".into()), ..call });
             // A UID would not do: the server lets a status write that has only a dead UID through.
@@ -142,10 +143,6 @@ impl<K: DeserializeOwned + Send + Sync + 'static> IntoFuture for Applying<K> {
     fn into_future(self) -> Self::IntoFuture {
         self.run().boxed()
     }
-}
-
-fn apply_call(address: Address, body: Value) -> Call {
-    Call { content_type: "application/apply-patch+yaml", force: true, ..Call::new("apply", address, body) }
 }
 
 impl Pass {

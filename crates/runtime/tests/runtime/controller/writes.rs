@@ -33,6 +33,13 @@ async fn reconnected<T, S>(cx: &Context<T, S>) {
     kube_lookout_testkit::eventually(true, async || cx.live().get::<ConfigMap>("owner").await.is_ok()).await;
 }
 
+async fn pass_over_a_gadget(rig: &Rig) -> (Arc<Gadget>, Context<Gadget>) {
+    rig.gadget("a", &json!({}));
+    let manager = rig.manager().await.build().await.unwrap();
+    let key = ObjectKey::new(rig.kubectl.namespace(), "a");
+    manager.arguments("test", &key, ()).await.unwrap().unwrap()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_child_is_never_taken_from_anyone_even_if_the_cache_has_not_seen_it() {
     let rig = Rig::new().await;
@@ -151,10 +158,7 @@ async fn an_update_survives_a_conflict_and_keeps_what_the_type_or_the_cache_left
 #[tokio::test(flavor = "multi_thread")]
 async fn a_status_can_have_a_field_manager_of_its_own() {
     let rig = Rig::new().await;
-    rig.gadget("a", &json!({}));
-    let manager = rig.manager().await.build().await.unwrap();
-    let key = ObjectKey::new(rig.kubectl.namespace(), "a");
-    let (_, cx) = manager.arguments::<Gadget, _>("test", &key, ()).await.unwrap().unwrap();
+    let (_, cx) = pass_over_a_gadget(&rig).await;
     cx.apply_status(json!({"first": 1})).field_manager("other").await.unwrap();
     assert!(cx.apply_status(json!({"first": 2})).force(false).await.unwrap_err().is_conflict());
     let applied = cx.apply_status(json!({"second": 2})).await.unwrap();
@@ -164,10 +168,7 @@ async fn a_status_can_have_a_field_manager_of_its_own() {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_write_reaches_a_successor_of_the_object_that_was_read() {
     let rig = Rig::new().await;
-    rig.gadget("a", &json!({}));
-    let manager = rig.manager().await.build().await.unwrap();
-    let key = ObjectKey::new(rig.kubectl.namespace(), "a");
-    let (old, cx) = manager.arguments::<Gadget, _>("test", &key, ()).await.unwrap().unwrap();
+    let (old, cx) = pass_over_a_gadget(&rig).await;
     rig.run("delete gadget a");
     rig.gadget("a", &json!({}));
     let before = rig.run("get gadget a -o json");
