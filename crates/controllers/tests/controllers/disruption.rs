@@ -62,7 +62,7 @@ fn of_many_evictions_at_once_only_the_allowed_one_succeeds() {
 fn a_custom_owner_counts_by_its_scale_and_fails_the_budget_without_one() {
     let test = Scenario::new();
     let scale = json!({"scale": {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}});
-    for (name, subresources) in [("scaled", scale), ("unscaled", json!({}))] {
+    for (name, subresources) in [("unscaled", json!({})), ("scaled", scale)] {
         let (group, version) = (format!("{name}.example"), format!("{name}.example/v1"));
         test.put(&definition(&group, &subresources));
         test.tell(&format!("wait crd/widgets.{group} --for=condition=Established"));
@@ -74,7 +74,8 @@ fn a_custom_owner_counts_by_its_scale_and_fails_the_budget_without_one() {
         });
         test.put(&budget(name, json!({"maxUnavailable": 1})));
     }
-    test.shows("pdb scaled", COUNTS, "4/3/1/0");
+    let annotate = |look: u32| json!({"metadata": {"annotations": {"look": look.to_string()}}});
+    test.shows_once_discovered("pdb scaled", COUNTS, "4/3/1/0", annotate);
     test.shows("pdb unscaled", "{.status.conditions[0].reason}/{.status.disruptionsAllowed}", "SyncFailed/0");
 }
 

@@ -98,18 +98,8 @@ fn a_custom_resource_is_counted_once_it_is_installed() {
     test.put(&quota("custom", json!({"hard": {"count/widgets.counted.example": 5, "secrets": 5}})));
     test.shows("quota custom", "{.status.used.*}", "0");
     test.put(&definition("counted.example", &json!({})));
-    // Upstream notices a definition only every 30 s, and then waits for a change to the quota.
-    test.each(|side| {
-        if std::thread::current().name() == Some("candidate") {
-            return side.shows("quota custom", "{.status.used.*}", "0 0");
-        }
-        let limit = std::cell::Cell::new(5);
-        until(&"0 0".to_owned(), || {
-            limit.set(limit.get() + 1);
-            side.tell(&format!("patch quota custom -p {}", json!({"spec": {"hard": {"secrets": limit.get()}}})));
-            side.read("quota custom", "{.status.used.*}")
-        });
-    });
+    let raise = |look| json!({"spec": {"hard": {"secrets": 5 + look}}});
+    test.shows_once_discovered("quota custom", "{.status.used.*}", "0 0", raise);
     test.put(&list(["a", "b"].map(|name| object("counted.example/v1", "Widget", name, json!({})))));
     test.shows("quota custom", "{.status.used.*}", "2 0");
     test.tell("delete widgets.counted.example a");

@@ -1,5 +1,6 @@
 //! A scenario that is played under upstream's controllers and under Lookout's, in a namespace of its own.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -75,6 +76,22 @@ impl Scenario {
 
     pub(crate) fn shows(&self, what: &str, path: &str, expected: &str) {
         self.each(|side| side.shows(what, path, expected));
+    }
+
+    /// Like `shows`, for what depends on a new definition. Upstream notices one only every 30 s, and then waits for a change
+    /// to the object. So there, and only there, each look follows the patch that `change` makes of its number.
+    pub(crate) fn shows_once_discovered(&self, what: &str, path: &str, expected: &str, change: fn(u32) -> Value) {
+        self.each(|side| {
+            if std::thread::current().name() == Some("candidate") {
+                return side.shows(what, path, expected);
+            }
+            let looks = Cell::new(0);
+            until(&expected.to_owned(), || {
+                looks.set(looks.get() + 1);
+                side.tell(&format!("patch {what} -p {}", change(looks.get())));
+                side.read(what, path)
+            });
+        });
     }
 
     pub(crate) fn agree_on(&self, resources: &str) {
