@@ -56,14 +56,15 @@ fn alias(name: &str, target: &str) -> Value {
     service(name, &json!({"type": "ExternalName", "externalName": target}))
 }
 
-fn put_crowd() {
+/// Two tests ask for it, and two applies of a new object would race to create it.
+static CROWD: LazyLock<()> = LazyLock::new(|| {
     let (ports, members) =
         (json!([{"name": "http", "port": 80}]), (1..=200).map(|it| json!({"addresses": [format!("198.19.7.{it}")]})));
     put(
         &CLUSTER,
         [service("crowd", &json!({"clusterIP": "None", "ports": ports})), slice("crowd", "IPv4", &ports, members)],
     );
-}
+});
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs dig"]
@@ -73,7 +74,7 @@ async fn every_record_of_the_specification_is_answered() {
     let ports = json!([{"name": "http", "port": 80}, {"name": "dns", "port": 53, "protocol": "UDP"}]);
     let member = |address: &str, hostname: Option<&str>, ready| json!({"addresses": [address], "hostname": hostname, "conditions": {"ready": ready}});
     let targets = json!([{"name": "http", "port": 8080}, {"name": "dns", "port": 5353, "protocol": "UDP"}]);
-    put_crowd();
+    LazyLock::force(&CROWD);
     put(
         &CLUSTER,
         [
@@ -182,7 +183,7 @@ async fn it_fails_until_synced_and_forwards_by_the_last_good_configuration() {
         let data = json!({"stubDomains": json!({"corp": [stub.address]}).to_string(), "upstreamNameservers": upstreams.to_string()});
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
     };
-    put_crowd();
+    LazyLock::force(&CROWD);
     put(
         &CLUSTER,
         [
