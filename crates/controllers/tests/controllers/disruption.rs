@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::objects::{budget, definition, list, object, pod, workload};
 use crate::scenario::{Scenario, Side};
@@ -6,9 +6,14 @@ use crate::scenario::{Scenario, Side};
 const COUNTS: &str =
     "{.status.expectedPods}/{.status.desiredHealthy}/{.status.currentHealthy}/{.status.disruptionsAllowed}";
 
+fn annotate(look: u32) -> Value {
+    json!({"metadata": {"annotations": {"look": look.to_string()}}})
+}
+
 #[test]
 fn budgets_of_each_form_are_counted() {
-    let test = Scenario::new();
+    // Of several budgets that select a pod, upstream tells only one, at random, of a change to it.
+    let test = Scenario::new().ignoring("annotations");
     let of_web = json!({"matchLabels": {"app": "web"}});
     test.put(&list([
         workload("Deployment", "web", 7, json!({})),
@@ -24,11 +29,11 @@ fn budgets_of_each_form_are_counted() {
     for (name, counts) in
         [("web", "7/4/8/4"), ("db", "2/1/2/1"), ("whole", "8/2/8/6"), ("all", "9/6/10/4"), ("null", "0/1/0/0")]
     {
-        test.shows(&format!("pdb {name}"), COUNTS, counts);
+        test.shows_when_nudged(&format!("pdb {name}"), COUNTS, counts, annotate);
     }
     test.agree_on("poddisruptionbudgets");
     test.tell("delete pod loose");
-    test.shows("pdb web", COUNTS, "7/4/7/3");
+    test.shows_when_nudged("pdb web", COUNTS, "7/4/7/3", annotate);
 }
 
 #[test]
@@ -74,8 +79,7 @@ fn a_custom_owner_counts_by_its_scale_and_fails_the_budget_without_one() {
         });
         test.put(&budget(name, json!({"maxUnavailable": 1})));
     }
-    let annotate = |look: u32| json!({"metadata": {"annotations": {"look": look.to_string()}}});
-    test.shows_once_discovered("pdb scaled", COUNTS, "4/3/1/0", annotate);
+    test.shows_when_nudged("pdb scaled", COUNTS, "4/3/1/0", annotate);
     test.shows("pdb unscaled", "{.status.conditions[0].reason}/{.status.disruptionsAllowed}", "SyncFailed/0");
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::crashes::BARE;
 use crate::objects::{NAMES, list, merged, node, object, pod, service, slice};
-use crate::scenario::{Scenario, Side, until};
+use crate::scenario::{Scenario, Side, events_from, until};
 
 const SLICES: &str = "endpointslices -l kubernetes.io/service-name=web";
 
@@ -146,7 +146,7 @@ fn a_pod_is_in_no_slice_until_its_node_exists_and_leftovers_are_swept() {
     let _running = ["endpoints", "endpointslice"].map(|name| BARE.start_in(&side, name, &BARE.config(json!({}))));
     side.shows("endpoints", "{.items[*].metadata.name} {..ip}", "by-hand web 198.19.200.1");
     side.shows(SLICES, "{..addressType} {..addresses[*]}", "IPv4");
-    side.shows("events", "{..reason}", "Unsupported");
+    side.shows(&events_from("endpointslice"), "{..reason}", "Unsupported");
     side.put(&node(side.namespace(), &[], json!({})));
     side.shows(SLICES, "{..addressType} {..addresses[*]}", "IPv4 198.19.200.1");
 }

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::crashes::{BARE, check_with};
 use crate::objects::{list, load_balancer};
-use crate::scenario::Side;
+use crate::scenario::{Side, events_from};
 
 const ADDRESSES: &str = "{range .items[*]}{.metadata.name}={..ingress[0].ip}/{.spec.externalIPs} {end}";
 
@@ -34,7 +34,7 @@ fn addresses_are_distinct_survive_a_restart_and_go_to_waiters() {
     shows(&[("any", "192.0.2.1"), ("asks", "192.0.2.2")]);
 
     side.put(&load_balancer("waits", json!({})));
-    side.shows("events", "{..reason} {..involvedObject.name}", "IngressIPRangeFull waits");
+    side.shows(&events_from("ingress-ip"), "{..reason} {..involvedObject.name}", "IngressIPRangeFull waits");
     side.tell("delete service any");
     shows(&[("waits", "192.0.2.1"), ("asks", "192.0.2.2")]);
 

@@ -99,7 +99,7 @@ fn a_custom_resource_is_counted_once_it_is_installed() {
     test.shows("quota custom", "{.status.used.*}", "0");
     test.put(&definition("counted.example", &json!({})));
     let raise = |look| json!({"spec": {"hard": {"secrets": 5 + look}}});
-    test.shows_once_discovered("quota custom", "{.status.used.*}", "0 0", raise);
+    test.shows_when_nudged("quota custom", "{.status.used.*}", "0 0", raise);
     test.put(&list(["a", "b"].map(|name| object("counted.example/v1", "Widget", name, json!({})))));
     test.shows("quota custom", "{.status.used.*}", "2 0");
     test.tell("delete widgets.counted.example a");

@@ -78,9 +78,9 @@ impl Scenario {
         self.each(|side| side.shows(what, path, expected));
     }
 
-    /// Like `shows`, for what depends on a new definition. Upstream notices one only every 30 s, and then waits for a change
-    /// to the object. So there, and only there, each look follows the patch that `change` makes of its number.
-    pub(crate) fn shows_once_discovered(&self, what: &str, path: &str, expected: &str, change: fn(u32) -> Value) {
+    /// Like `shows`, for what upstream notices only when the object next changes, such as a new definition. So there, and only
+    /// there, each look follows the patch that `change` makes of its number.
+    pub(crate) fn shows_when_nudged(&self, what: &str, path: &str, expected: &str, change: fn(u32) -> Value) {
         self.each(|side| {
             if std::thread::current().name() == Some("candidate") {
                 return side.shows(what, path, expected);
@@ -102,6 +102,11 @@ impl Scenario {
 /// Whether the server has ever refused one of Lookout's writes as invalid.
 pub(crate) fn has_sent_invalid_write() -> bool {
     SHARED.admin.metrics().contains("code=\"422\"")
+}
+
+/// For `shows`. The server records events of its own on Services, when its periodic repair races with their creation.
+pub(crate) fn events_from(controller: &str) -> String {
+    format!("events --field-selector=reportingComponent={controller}")
 }
 
 pub(crate) trait Side {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{list, merged, node, object, service, slice};
 use crate::route::QUIET;
-use crate::scenario::{Side, until};
+use crate::scenario::{Side, events_from, until};
 
 /// Three nodes, and a Service with two ready endpoints.
 fn prepare() -> Kubectl {
@@ -79,7 +79,7 @@ fn it_reloads_once_for_each_change_and_no_entry_spoils_another() {
     let entries = json!({"203.0.113.1": format!("{web}:DR"), "203.0.113.2": "", "203.0.113.3": attack, "203.0.113.4": missing, "notify": web, "192.0.2.10": web});
     put_entries(&side, &entries);
     servers("203.0.113.1; 203.0.113.2; virtual_server 203.0.113.1 80; lvs_method DR; real_server 198.19.0.2 8080");
-    side.shows("events", "{..reason}", &"SkippedVirtualIP ".repeat(4));
+    side.shows(&events_from("vip"), "{..reason}", &"SkippedVirtualIP ".repeat(4));
     assert!(reloads().len() == 3 && reloads().is_sorted_by(|one, next| one < next), "{:?}", reloads());
 
     // The file is written, and the process ends before keepalived has been told.
