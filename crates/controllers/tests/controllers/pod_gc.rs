@@ -1,7 +1,7 @@
 use serde_json::json;
 
-use crate::objects::{NAMES, list, object, pod};
-use crate::scenario::Pair;
+use crate::objects::{NAMES, list, merged, object, pod};
+use crate::scenario::{Pair, Side};
 
 /// Its threshold is for a whole cluster, and upstream's periods cannot be shortened, so this is one test on its own.
 #[test]
@@ -16,8 +16,6 @@ fn surplus_stranded_and_unschedulable_pods_go_and_the_rest_stay() {
     let out_of_service =
         json!({"spec": {"taints": [{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]}});
     test.put(&list([
-        on("stranded", "missing"),
-        on("saved", "late"),
         object("v1", "Node", "down", out_of_service.clone()),
         object("v1", "Node", "up", out_of_service),
         on("on-down", "down"),
@@ -33,13 +31,15 @@ fn surplus_stranded_and_unschedulable_pods_go_and_the_rest_stay() {
         let status = json!({"status": {"phase": "Failed", "reason": if name.ends_with("evicted") { "Evicted" } else { "Other" }}});
         test.tell(&format!("patch pod {name} --subresource=status -p {status}"));
     }
-    test.shows("pods", NAMES, "stranded saved on-up young-1 young-2");
-    test.put(&object("v1", "Node", "late", json!({})));
+    // The node must come within the quarantine, so neither side waits for the other.
+    test.each(|side| {
+        side.put(&list([merged(on("stranded", "missing"), held.clone()), on("saved", "late")]));
+        side.shows("pods", NAMES, "stranded saved on-up young-1 young-2");
+        side.put(&object("v1", "Node", "late", json!({})));
+    });
     test.tell("delete pods young-1 young-2");
 
-    test.tell(&format!("patch pod stranded -p {held}"));
-    test.put(&unscheduled("unscheduled"));
-    test.tell(&format!("patch pod unscheduled -p {held}"));
+    test.put(&merged(unscheduled("unscheduled"), held));
     test.tell("delete pod unscheduled --wait=false");
     let states = "{range .items[*]}{.metadata.name}={.status.phase}{.status.conditions[*].reason} {end}";
     test.shows("pods", states, "stranded=FailedDeletionByPodGC unscheduled=Failed saved=Pending on-up=Pending");

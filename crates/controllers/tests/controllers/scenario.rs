@@ -15,10 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(150);
 
 static SHARED: LazyLock<Pair> = LazyLock::new(|| {
     let flags = "--horizontal-pod-autoscaler-sync-period=1s --pvclaimbinder-sync-period=1s";
-    Pair::start(
-        flags,
-        json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}, "resourcequota": {"discoveryPeriod": "1s"}}),
-    )
+    // A recount on a timer could fall between the admission of a pod and its storing, and so let in one too many.
+    let quota = json!({"discoveryPeriod": "1s", "settlingDelay": "1h"});
+    Pair::start(flags, json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}, "resourcequota": quota}))
 });
 
 pub(crate) struct Pair {

@@ -9,22 +9,32 @@ use kube_lookout_testkit::{ControlPlane, eventually};
 use serde_json::{Value, json};
 
 use super::{dual_stack, put, run, service, slice};
-use crate::process::{Running, success};
+use crate::process::{Running, lookout, success};
 
-static CLUSTER: LazyLock<ControlPlane> = LazyLock::new(dual_stack);
+static CLUSTER: LazyLock<ControlPlane> = LazyLock::new(|| {
+    let cluster = dual_stack();
+    cluster.kubectl().apply(success(&mut lookout("", "manifests --controllers=dns -n printed"))).unwrap();
+    cluster
+});
 
 struct Server {
     running: Running,
     address: SocketAddr,
+    _folder: tempfile::TempDir,
 }
 
 impl Server {
+    /// It has only the rights that `lookout manifests` prints.
     fn start(kubeconfig: &Path, address: &str, settings: &Value) -> Self {
         let (folder, flags) =
             (tempfile::tempdir().unwrap(), format!("--controllers=dns --log-format=json --dns-address={address}"));
-        let mut running = run(kubeconfig, folder.path(), &flags, &json!({"dns": settings}));
+        let mut limited: Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
+        limited["users"][0]["user"]["as"] = json!("system:serviceaccount:printed:lookout");
+        let kubeconfig = folder.path().join("kubeconfig");
+        std::fs::write(&kubeconfig, limited.to_string()).unwrap();
+        let mut running = run(&kubeconfig, folder.path(), &flags, &json!({"dns": settings}));
         let line = running.stderr.until("serving DNS");
-        Self { address: line.split('"').find_map(|word| word.parse().ok()).unwrap(), running }
+        Self { address: line.split('"').find_map(|word| word.parse().ok()).unwrap(), running, _folder: folder }
     }
 
     fn dig(&self, question: &str) -> String {
@@ -208,7 +218,7 @@ async fn it_fails_until_synced_and_forwards_by_the_last_good_configuration() {
 
 #[test]
 fn what_is_no_query_gets_an_error_or_nothing() {
-    let server = Server::start(&crate::CLUSTER.kubeconfig(), "127.0.0.1:0", &json!({"workers": 1}));
+    let server = Server::start(&CLUSTER.kubeconfig(), "127.0.0.1:0", &json!({"workers": 1}));
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.connect(server.address).unwrap();
     socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
