@@ -136,6 +136,7 @@ impl Config {
     }
 
     /// The files that the settings name for reading: the controller, the setting and the path.
+    #[doc(hidden)]
     pub fn input_files(&self) -> Vec<(&'static str, &'static str, PathBuf)> {
         let settings =
             CONTROLLERS.iter().flat_map(|controller| controller.settings().map(|setting| (controller.name, setting)));

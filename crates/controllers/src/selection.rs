@@ -33,11 +33,13 @@ pub struct StartError {
 
 impl Selection {
     /// Whether the list had `*`.
+    #[doc(hidden)]
     pub fn has_defaults(&self) -> bool {
         self.defaults
     }
 
     /// Makes `*` include one more controller, unless the list removes it.
+    #[doc(hidden)]
     pub fn with_default(mut self, name: &str) -> Result<Self, SelectionError> {
         self.named.extend(Some(find(name)?).filter(|_| self.defaults));
         Ok(self)
@@ -45,6 +47,7 @@ impl Selection {
 
     /// Takes one out, whether it was named or is a default.
     #[must_use]
+    #[doc(hidden)]
     pub fn without(mut self, controller: &Registration) -> Self {
         self.named.retain(|name| *name != controller.name);
         self.removed.extend((self.defaults && controller.on_by_default).then_some(controller.name));
@@ -105,6 +108,7 @@ impl Selection {
     }
 
     /// A list that parses to the same. Unlike the list of names, it keeps `*`.
+    #[doc(hidden)]
     pub fn as_list(&self) -> String {
         let kept = self.defaults.then_some("*").into_iter().chain(self.named.iter().copied()).map(String::from);
         kept.chain(self.removed.iter().map(|name| format!("-{name}"))).collect::<Vec<_>>().join(",")

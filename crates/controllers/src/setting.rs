@@ -177,6 +177,7 @@ impl FromConfig for Duration {
 }
 
 /// Reads a duration as Go writes it, such as `1m30s`.
+#[doc(hidden)]
 pub fn parse_duration(text: &str) -> Option<Duration> {
     if text == "0" { Some(Duration::ZERO) } else { text.parse::<SignedDuration>().ok()?.try_into().ok() }
 }

@@ -57,7 +57,7 @@ impl Request {
 
 /// The three requests that a reflector makes.
 ///
-/// A source has to answer them all, so there will be no more.
+/// A source has to answer them all, so there will be no more. Anything optional is added to [`Request`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verb {
     /// A watch that begins with an `ADDED` for each current object, then a bookmark with the annotation

@@ -19,6 +19,7 @@ const PARTIAL: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
 
 /// Whether decoding includes `metadata.managedFields`, which is often half of an object and seldom read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ManagedFields {
     /// Decode as if the object had none.
     Skip,

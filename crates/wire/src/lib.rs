@@ -43,7 +43,7 @@ pub use metadata::{Metadata, Owner, Text};
 pub use object::{Encoding, RawObject};
 pub use pack::{Packed, Packer};
 pub use stream::{EventType, Frame, ListDecoder, ListEnd, WatchDecoder};
-pub use transform::{PathError, Transform};
+pub use transform::{PathError, Scratch, Transform};
 
 /// The largest object or watch frame that is accepted. By default, etcd stores at most 1.5 MiB.
 pub const MAX_OBJECT_BYTES: usize = 32 << 20;

@@ -100,7 +100,7 @@ impl Printer {
         Ok(Some(match *event {
             Event::Added(ref object) => Record::Added { object: whole(object)? },
             Event::Updated { ref old, ref new } => Record::Modified { object: decode(new)?, old: decode(old)? },
-            Event::Deleted { ref object, final_state_unknown } => {
+            Event::Deleted { ref object, final_state_unknown, .. } => {
                 Record::Deleted { object: whole(object)?, final_state_unknown }
             }
             Event::Synced { count } => Record::Synced { count },

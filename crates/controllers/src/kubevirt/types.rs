@@ -20,7 +20,7 @@ macro_rules! open_struct {
                 #[serde(skip_serializing_if = "Option::is_none")]
                 pub $field: Option<$type>,
             )*
-            /// Every other field, as it was read.
+            /// Every other field, as it was read. A later release may give one of them a field of its own.
             #[serde(flatten)]
             pub rest: Map<String, Value>,
         }
@@ -210,10 +210,12 @@ impl VirtualMachineInstance {
         self.phase() == "Running" || history.any(|entry| entry.phase.as_deref() == Some("Running"))
     }
 
+    /// Its condition of this type.
     pub fn condition(&self, type_: &str) -> Option<&Condition> {
         self.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.is(type_))
     }
 
+    /// Whether it is ready, and has not finished.
     pub fn is_ready(&self) -> bool {
         !self.is_finished() && self.condition("Ready").is_some_and(Condition::is_true)
     }
@@ -242,6 +244,7 @@ impl Condition {
         Self { r#type, status, reason, message, ..Self::default() }
     }
 
+    /// Whether its status is `True`.
     pub fn is_true(&self) -> bool {
         self.status.as_deref() == Some("True")
     }

@@ -18,6 +18,7 @@ pub enum Event<T> {
         new: Object<T>,
     },
     /// An object that was deleted, or has left the scope.
+    #[non_exhaustive]
     Deleted {
         /// Its last known state.
         object: Object<T>,

@@ -206,6 +206,8 @@ impl Manager {
     }
 
     /// The arguments for one call of a reconciler, as in a test. `None` if there is no such object.
+    ///
+    /// No Lease guards its writes. For work in a running operator, use [`contexts`](Self::contexts).
     pub async fn arguments<T: Kind, S>(
         &self,
         name: &str,
@@ -219,6 +221,7 @@ impl Manager {
     }
 
     /// Gives a count of the reads that are triggers at the moment, which can be asked for while the manager runs.
+    #[doc(hidden)]
     pub fn tracked_reads(&self) -> impl Fn() -> usize + Send + Sync + use<> {
         let cluster = Arc::downgrade(&self.cluster);
         move || cluster.upgrade().map_or(0, |cluster| cluster.tracked_reads())

@@ -1,8 +1,6 @@
 //! How retries are spaced.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::{Backoff, TokenBucket};
 
@@ -16,7 +14,7 @@ use crate::{Backoff, TokenBucket};
 /// let limiter = Backoff::default().at_least(TokenBucket::new(Duration::from_millis(100), NonZeroU32::new(100).unwrap()));
 /// ```
 pub trait Limiter: Send + 'static {
-    /// The wait for a key that has just failed this many times in a row.
+    /// The wait for a key that has just failed this many times in a row. `now` follows tokio's clock, which a test may pause.
     fn wait(&mut self, failures: u32, now: Instant) -> Duration;
 
     /// Waits the longer of what this and another limiter say.
@@ -36,7 +34,7 @@ impl Limiter for Backoff {
 
 impl Limiter for TokenBucket {
     fn wait(&mut self, _: u32, now: Instant) -> Duration {
-        self.take(now)
+        self.take(now.into())
     }
 }
 

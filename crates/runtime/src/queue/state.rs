@@ -136,7 +136,7 @@ impl<K: Eq + Clone> QueueState<K> {
     /// Without a time of the worker's choice, the limiter chooses one.
     pub(super) fn fail(&mut self, taken: &Taken<K>, when: Option<When>, now: Instant) {
         let failures = taken.failures.saturating_add(1);
-        let when = when.unwrap_or_else(|| When::after(self.limiter.wait(failures, now)));
+        let when = when.unwrap_or_else(|| When::after(self.limiter.wait(failures, now.into_std())));
         self.want_later(taken.slot, when.priority(taken.priority), now);
         self.release(taken.slot, failures);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kube_lookout_wire::{Encoding, Kind, ManagedFields, RawObject, Transform};
+use kube_lookout_wire::{Encoding, Kind, ManagedFields, RawObject, Scratch, Transform};
 use serde::Deserialize;
 
 use super::Received;
@@ -11,7 +11,7 @@ use crate::source::SourceError;
 pub(super) struct Intake {
     pub(super) kind: Kind,
     transform: Transform,
-    scratch: [Vec<u8>; 2],
+    scratch: Scratch,
 }
 
 #[derive(Deserialize, Default)]

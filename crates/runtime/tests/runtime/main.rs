@@ -39,8 +39,8 @@ fn brief<T>(event: &Event<T>) -> String {
     match event {
         Event::Added(object) => format!("+{}", object.name()),
         Event::Updated { new, .. } => format!("~{}", new.name()),
-        Event::Deleted { object, final_state_unknown: false } => format!("-{}", object.name()),
-        Event::Deleted { object, final_state_unknown: true } => format!("?{}", object.name()),
+        Event::Deleted { object, final_state_unknown: false, .. } => format!("-{}", object.name()),
+        Event::Deleted { object, final_state_unknown: true, .. } => format!("?{}", object.name()),
         Event::Resynced(object) => format!("={}", object.name()),
         Event::Stale(_) => "Stale".into(),
         other => format!("{other:?}"),

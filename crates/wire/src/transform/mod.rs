@@ -30,6 +30,13 @@ struct Edit<'a> {
     action: Action,
 }
 
+/// Working space for [`Transform::apply`], to be reused.
+#[derive(Debug, Default)]
+pub struct Scratch {
+    edited: Vec<u8>,
+    next: Vec<u8>,
+}
+
 impl Transform {
     /// Also removes the field at a path.
     pub fn dropping(self, path: &str) -> std::result::Result<Self, PathError> {
@@ -55,14 +62,9 @@ impl Transform {
         })
     }
 
-    /// Gives the object without the fields. `scratch` is working space, to be reused.
-    pub fn apply<'a>(
-        &self,
-        kind: &Kind,
-        object: RawObject<'a>,
-        scratch: &'a mut [Vec<u8>; 2],
-    ) -> Result<RawObject<'a>> {
-        let [edited, next] = scratch;
+    /// Gives the object without the fields.
+    pub fn apply<'a>(&self, kind: &Kind, object: RawObject<'a>, scratch: &'a mut Scratch) -> Result<RawObject<'a>> {
+        let Scratch { edited, next } = scratch;
         for (position, (path, action)) in self.0.iter().enumerate() {
             let input = if position == 0 { object.bytes } else { &edited[..] };
             let edit = Edit { path: path.segments(), action: *action };

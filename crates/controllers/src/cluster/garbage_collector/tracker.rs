@@ -74,7 +74,7 @@ fn observe(graph: &Graph, resource: &ResourceType, event: &Event<Owned>) -> Vec<
     let dependents = |owner| graph.dependents(owner).into_iter().map(|dependent| Item::of(&dependent));
     let has_new_owners = old.zip(new).is_none_or(|(old, new)| old.owners().ne(new.owners()));
     items.extend(old.into_iter().filter(|_| has_new_owners).flat_map(|old| waiting_owners(graph, old)));
-    if let Event::Deleted { object, final_state_unknown } = event {
+    if let Event::Deleted { object, final_state_unknown, .. } = event {
         if !final_state_unknown {
             graph.note_deleted(object);
         }

@@ -60,7 +60,7 @@ async fn counting_failures_in_status_keeps_the_back_off_and_a_spec_edit_does_not
     /// Four short waits, and then one that no test outlasts.
     struct Curve;
     impl kube_lookout::queue::Limiter for Curve {
-        fn wait(&mut self, failures: u32, _: Instant) -> Duration {
+        fn wait(&mut self, failures: u32, _: std::time::Instant) -> Duration {
             Duration::from_millis(if failures <= 4 { 100 << failures } else { 3_600_000 })
         }
     }
