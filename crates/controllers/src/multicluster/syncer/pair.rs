@@ -109,6 +109,8 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
                 let mut copy = K::default();
                 copy.meta_mut().namespace = Some(place.namespace().to_owned()).filter(|it| !it.is_empty());
                 copy.meta_mut().name = Some(place.name().into());
+                // Caches pack the objects that share it against one another.
+                copy.meta_mut().generate_name.clone_from(&original.meta().generate_name);
                 edit(&mut copy);
                 unless_terminating(self.in_shared.create(copy).await).map(drop)
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, ReplicaSetStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use kube_lookout::Object;
@@ -44,8 +44,9 @@ pub(super) struct Set {
     pub(super) is_new: bool,
     pub(super) replicas: i64,
     pub(super) status: ReplicaSetStatus,
-    metadata: ObjectMeta,
+    metadata: Metadata,
     min_ready_seconds: i32,
+    images: Vec<String>,
 }
 
 impl<'a> Family<'a> {
@@ -59,7 +60,10 @@ impl<'a> Family<'a> {
         let mut sets = objects.into_iter().map(Set::read).collect::<Result<Vec<_>, _>>()?;
         sets.sort_by_key(|set| (set.metadata.creation_timestamp.clone(), set.revision()));
         let template = Template::of(&cx.object())?.with_label(HASH, None);
-        for set in &mut sets {
+        // Most old revisions differ in an image, which is far cheaper to read than a template.
+        let containers = deployment.spec.template.spec.iter().flat_map(|spec| &spec.containers);
+        let images = Vec::from_iter(containers.map(|container| container.image.as_deref().unwrap_or_default()));
+        for set in sets.iter_mut().filter(|set| set.images == images) {
             set.is_new = Template::of(&set.object)?.with_label(HASH, None) == template;
             if set.is_new {
                 break;
@@ -172,26 +176,15 @@ impl<'a> Family<'a> {
 
 impl Set {
     fn read(object: Object<ReplicaSet>) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct View {
-            metadata: ObjectMeta,
-            spec: Spec,
-            #[serde(default)]
-            status: ReplicaSetStatus,
-        }
-        #[derive(Deserialize, Default)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Spec {
-            replicas: i64,
-            min_ready_seconds: i32,
-        }
-        let View { metadata, spec: Spec { replicas, min_ready_seconds }, status } = object.view()?;
-        Ok(Self { object, is_new: false, replicas, status, metadata, min_ready_seconds })
+        let View { metadata, spec: Spec { replicas, min_ready_seconds, template }, status } = object.view()?;
+        let images = template.spec.containers.into_iter().map(|container| container.image).collect();
+        Ok(Self { object, is_new: false, replicas, status, metadata, min_ready_seconds, images })
     }
 
     /// It has no pods, wants none, and its own controller knows that.
     pub(super) fn is_idle(&self) -> bool {
-        self.replicas == 0 && self.status.replicas == 0 && self.status.observed_generation >= self.metadata.generation
+        let is_observed = self.status.observed_generation >= Some(self.object.generation());
+        self.replicas == 0 && self.status.replicas == 0 && is_observed
     }
 
     fn revision(&self) -> i64 {
@@ -203,6 +196,47 @@ impl Set {
     }
 
     fn annotation(&self, key: &str) -> Option<&String> {
-        self.metadata.annotations.as_ref()?.get(key)
+        self.metadata.annotations.get(key)
     }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct View {
+    metadata: Metadata,
+    spec: Spec,
+    status: ReplicaSetStatus,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    creation_timestamp: Option<Time>,
+    annotations: Annotations,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    replicas: i64,
+    min_ready_seconds: i32,
+    template: PodTemplate,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct PodTemplate {
+    spec: PodSpec,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct PodSpec {
+    containers: Vec<Container>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default)]
+struct Container {
+    image: String,
 }
