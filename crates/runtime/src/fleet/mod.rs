@@ -35,7 +35,7 @@ mod profile;
 mod sources;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
@@ -59,8 +59,8 @@ pub struct Fleet(Arc<Shared>);
 struct Shared {
     members: watch::Sender<Members>,
     caching: Mutex<foldhash::HashMap<ResourceType, Caching>>,
-    /// One budget, however many clusters there are.
-    decoded: Arc<DecodedCache>,
+    /// One budget, however many clusters there are. It is the manager's, if one was followed before any joined.
+    decoded: OnceLock<Arc<DecodedCache>>,
     /// What each fleet informer watches, so that a newcomer is watched from the moment it joins.
     watches: Mutex<Vec<Weak<informer::Watch>>>,
     /// The keys that have asked for each name, by their addresses.
@@ -96,8 +96,8 @@ impl Fleet {
     pub fn insert(&self, name: &str, client: kube::Client) {
         let caching = self.0.caching.lock().clone();
         let terms = Terms { default_scope: Scope::all_namespaces(), caching, share: None, is_dry_run: false };
-        let cluster =
-            Arc::new(Cluster::new(client.clone(), Informers::sharing(client.clone(), self.0.decoded.clone()), terms));
+        let informers = Informers::sharing(client.clone(), self.0.decoded.get_or_init(Arc::default).clone());
+        let cluster = Arc::new(Cluster::new(client.clone(), informers, terms));
         self.replace(name, Some(&Arc::new(Member { cluster, recorder: Recorder::new(client, "fleet") })));
     }
 

@@ -74,6 +74,7 @@ impl Fleet {
     ) where
         F: Future<Output = Result<Option<Enrolment>, E>> + Send + 'static,
     {
+        self.0.decoded.get_or_init(|| manager.cluster.informers.decoded());
         let roll = Arc::new(Roll { fleet: self.clone(), enrolled: Mutex::default() });
         let same_roll = roll.clone();
         let reconcile = move |object, cx: Context<T>| {

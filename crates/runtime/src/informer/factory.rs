@@ -60,6 +60,10 @@ impl Informers {
         Self(Arc::new(Factory { source: Arc::new(source), decoded, stop, resync, registry }))
     }
 
+    pub(crate) fn decoded(&self) -> Arc<DecodedCache> {
+        self.0.decoded.clone()
+    }
+
     /// Sets the resync period of later subscriptions that do not choose their own. By default there is none.
     #[must_use]
     pub fn with_resync(self, period: impl Into<Resync>) -> Self {

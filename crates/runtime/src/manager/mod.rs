@@ -51,7 +51,7 @@ use crate::{Context, Controller, Informer, ObjectKey, ResourceType};
 /// # Ok(()) }
 /// ```
 pub struct Manager {
-    cluster: Arc<Cluster>,
+    pub(crate) cluster: Arc<Cluster>,
     recorder: Recorder,
     standing: Option<Arc<Standing>>,
     admin: Admin,
