@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::PartialObjectMeta;
@@ -48,6 +49,16 @@ impl Phase {
 impl Member {
     pub(super) fn read_all(pods: &[Object<Pod>]) -> Result<Vec<Self>, DecodeError> {
         pods.iter().map(Self::read).collect()
+    }
+
+    /// Decodes only the pods that have changed since they were read.
+    pub(super) fn read_again<'a>(
+        pods: &'a [Object<Pod>],
+        earlier: impl Iterator<Item = (&'a Object<Pod>, Self)>,
+    ) -> Result<Vec<Self>, DecodeError> {
+        let state = |pod: &'a Object<Pod>| (pod.uid(), pod.resource_version());
+        let mut earlier: HashMap<_, _> = earlier.map(|(pod, member)| (state(pod), member)).collect();
+        pods.iter().map(|pod| earlier.remove(&state(pod)).map_or_else(|| Self::read(pod), Ok)).collect()
     }
 
     pub(super) fn read(pod: &Object<Pod>) -> Result<Self, DecodeError> {

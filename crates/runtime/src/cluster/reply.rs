@@ -57,7 +57,7 @@ impl Reply {
             || self.kind == "Namespace" && !self.value()["spec"]["finalizers"][0].is_null()
     }
 
-    pub(super) fn raw(&self) -> RawObject<'_> {
+    pub(crate) fn raw(&self) -> RawObject<'_> {
         RawObject { encoding: Encoding::Json, bytes: &self.json }
     }
 

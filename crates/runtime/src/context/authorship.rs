@@ -1,6 +1,7 @@
 //! Whether the state in a reply is the writer's own doing. A write that changes nothing is answered with the present state,
 //! which may be someone else's edit. No I/O.
 
+use kube_lookout_wire::ManagedFields;
 use serde_json::{Value, json};
 
 use super::difference::is_confined;
@@ -27,7 +28,10 @@ impl Call {
         let is_next = self.guard() == Some(before.resource_version())
             || before.resource_version() == after.metadata.resource_version;
         let is_within = || match is_whole {
-            true => before.view().is_ok_and(|before| is_confined(&before, after.value(), &self.fields())),
+            true => {
+                let after = before.resource().wire_kind(false).decode(after.raw(), ManagedFields::Skip).ok();
+                before.view().ok().zip(after).is_some_and(|(old, new)| is_confined(&old, &new, &self.fields()))
+            }
             false => after.metadata.generation == before.generation(),
         };
         is_same_object && (is_next || is_within())
@@ -52,7 +56,7 @@ impl Call {
             }
             body => body.clone(),
         };
-        for path in [VERSION_PATH, "/metadata/generation", "/metadata/managedFields"] {
+        for path in [VERSION_PATH, "/metadata/generation"] {
             mark(&mut fields, path);
         }
         fields

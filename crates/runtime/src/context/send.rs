@@ -172,7 +172,9 @@ impl Pass {
         let mut subject = self.subject.lock();
         let subject = subject.as_mut().filter(|subject| Target::from(&**subject).address == *address);
         let before = subject.as_deref().or(cached);
-        let is_explained = before.is_none_or(|before| call.explains(before, after, is_whole));
+        // Another's object is not worth comparing after a delete: if it is mistaken for an echo, it still wakes the key.
+        let is_marked = |before: &Object<()>| call.verb == "delete" && subject.is_none() && !before.is_deleting();
+        let is_explained = before.is_none_or(|before| is_marked(before) || call.explains(before, after, is_whole));
 
         let earlier = call.guard().or(before.map(Object::resource_version));
         if earlier != Some(version) {

@@ -75,8 +75,8 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
         None if active.len() == plan::wanted(&set) => Scaling::Worked,
         None => {
             let scaling = scale(&set, active, &cx).await?;
-            pods = cx.children().await?;
-            members = Member::read_all(&pods)?;
+            let earlier = std::mem::replace(&mut pods, cx.children().await?);
+            members = Member::read_again(&pods, earlier.iter().zip(members))?;
             scaling
         }
     };
