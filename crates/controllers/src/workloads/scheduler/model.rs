@@ -16,8 +16,18 @@ use super::storage::{Claim, Volume};
 use super::world::World;
 
 type Uid = String;
+
+/// After this many failures a pod goes last, or it would take the same room again each time, and keep it from the rest.
+const MOST_FAILURES_IN_TURN: u32 = 3;
+
 /// Higher priority first, then older.
-type Turn = (Reverse<i32>, Option<Timestamp>, Uid);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    goes_last: bool,
+    priority: Reverse<i32>,
+    created: Option<Timestamp>,
+    uid: Uid,
+}
 
 #[derive(Default)]
 pub(super) struct Model {
@@ -83,8 +93,8 @@ impl Model {
             self.stop_waiting(uid);
             self.place(uid, node, Arc::new(profile));
         } else if is_ours && !profile.is_terminating {
-            let turn =
-                (Reverse(spec.priority.unwrap_or(0)), pod.metadata.creation_timestamp.map(|time| time.0), uid.into());
+            let (priority, created) = (Reverse(spec.priority.unwrap_or(0)), pod.metadata.creation_timestamp);
+            let turn = Turn { goes_last: false, priority, created: created.map(|time| time.0), uid: uid.into() };
             self.wait(Waiting { key, turn, needs: Needs::new(profile, spec), failures: 0 });
         } else {
             self.remove_pod(uid);
@@ -99,7 +109,7 @@ impl Model {
     /// Decides about the next pod. If it gets a node, it counts as being there from now on.
     pub(super) fn decide(&mut self) -> Option<Decision> {
         let turn = self.ready.pop_first()?;
-        let (uid, pod) = (turn.2.clone(), &self.waiting[&turn.2]);
+        let (uid, pod) = (turn.uid.clone(), &self.waiting[&turn.uid]);
         let (key, node, profile) = (pod.key.clone(), pod.needs.choose(&self.world), pod.needs.profile.clone());
         match &node {
             Ok(node) => self.place(&uid, node, profile),
@@ -117,8 +127,10 @@ impl Model {
 
     /// Ends a back-off. The room was kept until now, because a binding whose reply was lost may have worked.
     pub(super) fn retry(&mut self, uid: &str) {
-        if let Some(pod) = self.waiting.get(uid) {
+        if let Some(pod) = self.waiting.get_mut(uid) {
             self.parked.remove(&pod.turn);
+            self.ready.remove(&pod.turn);
+            pod.turn.goes_last = pod.failures >= MOST_FAILURES_IN_TURN;
             self.ready.insert(pod.turn.clone());
             self.release(uid);
         }
@@ -130,7 +142,7 @@ impl Model {
     }
 
     fn wait(&mut self, pod: Waiting) {
-        let uid = pod.turn.2.clone();
+        let uid = pod.turn.uid.clone();
         match self.waiting.get_mut(&uid) {
             Some(known) if known.needs == pod.needs => {}
             Some(known) => {
@@ -166,7 +178,7 @@ impl Model {
     }
 
     fn unpark(&mut self, may_fit_now: fn(&Needs) -> bool) {
-        self.ready.extend(self.parked.extract_if(.., |turn| may_fit_now(&self.waiting[&turn.2].needs)));
+        self.ready.extend(self.parked.extract_if(.., |turn| may_fit_now(&self.waiting[&turn.uid].needs)));
     }
 }
 
@@ -226,14 +238,20 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_binding_gives_its_room_back() {
+    fn pods_whose_bindings_keep_failing_give_way_to_a_lesser_one() {
         let mut model = Model::default();
         add_node(&mut model, "n", "1", &json!({}));
-        add_pod(&mut model, "a", json!({}));
-        assert_eq!(decisions(&mut model), ["a: n"]);
-        assert_eq!(model.write_failed("a"), Some(1));
-        model.retry("a");
-        assert_eq!(decisions(&mut model), ["a: n"]);
+        for (name, priority) in [("a", 9), ("b", 5), ("c", 0)] {
+            add_pod(&mut model, name, json!({"priority": priority}));
+        }
+        for name in ["a", "b"] {
+            for failures in 1..=MOST_FAILURES_IN_TURN {
+                assert_eq!(decisions(&mut model)[0], format!("{name}: n"));
+                assert_eq!(model.write_failed(name), Some(failures));
+                model.retry(name);
+            }
+        }
+        assert_eq!(decisions(&mut model)[0], "c: n");
     }
 
     #[test]
