@@ -153,7 +153,7 @@ fn operate_the_boutique(flags: &str) -> Vec<String> {
         "wait pdb/frontend --for=jsonpath={.status.disruptionsAllowed}=1 --timeout=120s",
         "rollout status deployment --timeout=120s | grep -c successfully",
         &format!("{pods} --field-selector=spec.nodeName=node-1 -o name"),
-        "get deployments -o custom-columns=:.metadata.name,:.status.availableReplicas,:.spec.template.spec.containers[0].image",
+        "get deployments -o custom-columns=:.metadata.name,:.status.availableReplicas,:..containers[*].image,:..initContainers[*].image",
     ];
     steps.map(|step| kubectl(&export, step)).into()
 }
