@@ -14,6 +14,7 @@ const ATTEMPTS: u32 = 10;
 const RETRY_INTERVAL: Duration = Duration::from_millis(300);
 /// What kubectl says of an object whose CRD or namespace, from the same file, is not ready for it yet.
 const TOO_EARLY: [&str; 2] = ["no matches for kind", "error looking up service account"];
+const EMPTY: &str = "no objects passed to apply";
 
 pub(super) struct Manifests(Vec<(Input, Vec<u8>)>);
 
@@ -33,9 +34,16 @@ impl Manifests {
 
     /// Gives what kubectl printed.
     pub(super) fn apply(self, kubectl: &Kubectl) -> anyhow::Result<String> {
-        let apply =
-            |(file, content): (Input, Vec<u8>)| apply(kubectl, &content).context(format!("cannot apply {file}"));
-        self.0.into_iter().map(apply).collect()
+        let mut printed = String::new();
+        for (file, content) in &self.0 {
+            match apply(kubectl, content) {
+                // kubectl takes an empty file among others.
+                Err(error) if error.to_string().contains(EMPTY) => {}
+                outcome => printed += &outcome.with_context(|| format!("cannot apply {file}"))?,
+            }
+        }
+        ensure!(self.0.is_empty() || !printed.is_empty(), "the files of --apply hold no object");
+        Ok(printed)
     }
 }
 

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kube_lookout_testkit::{Binaries, eventually};
+use serde_json::json;
 
 use crate::process::{Running, assert_fails, lookout, success};
 
@@ -64,6 +65,35 @@ async fn a_bare_cluster_has_no_nodes_and_leaves_nothing_behind_when_killed() {
     assert!(processes_in(temporary.path()) > 0);
     assert_eq!(dev.end("KILL"), None);
     eventually((0, 0), async || (processes_in(temporary.path()), fs::read_dir(&temporary).unwrap().count())).await;
+}
+
+#[test]
+fn manifests_are_applied_as_people_save_them() {
+    let yaml = |name| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}}}\ndata:\n  word: café\n");
+    let json =
+        |name| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"word": "café"}});
+    let files: [(&str, Vec<u8>); _] = [
+        ("bom.yaml", format!("\u{feff}{}", yaml("a").replace('\n', "\r\n")).into()),
+        ("commented-out.yaml", "# kind: ConfigMap\n---\n".into()),
+        ("documents.yml", format!("---\n# nothing\n---\n{}---\n{}---\n", yaml("b"), yaml("c")).into()),
+        ("empty.yaml", Vec::new()),
+        ("list.json", json!({"apiVersion": "v1", "kind": "List", "items": [json("d"), json("e")]}).to_string().into()),
+        ("notes.txt", "not a manifest".into()),
+        ("utf-16.yaml", format!("\u{feff}{}", yaml("f")).encode_utf16().flat_map(u16::to_le_bytes).collect()),
+    ];
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        fs::write(folder.path().join(name), content).unwrap();
+    }
+    let mut dev = Running::start(lookout("", "dev --bare --apply .").current_dir(&folder));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    assert_eq!(
+        kubectl(&export, "get configmaps a b c d e f -o 'jsonpath={.items[*].data.word}'"),
+        ["café"; 6].join(" ")
+    );
+    assert_eq!(dev.end("INT"), Some(0));
+
+    assert_fails(lookout("", "dev --bare --apply empty.yaml").current_dir(&folder), 1, &["hold no object"]);
 }
 
 #[test]
