@@ -62,7 +62,9 @@ impl Churn {
         if let Some(left) =
             all.iter().filter_map(home).find(|it| it.starts_with("soak-") && !self.namespaces.contains(it))
         {
-            return Ok(Some(format!("something is left of {left}")));
+            let is_stuck =
+                |it: &&Value| home(it).as_ref() == Some(&left) && it["metadata"]["deletionTimestamp"].is_string();
+            return Ok(Some(format!("{left} remains, with {}", json!(Vec::from_iter(all.iter().filter(is_stuck))))));
         }
         Ok(self.namespaces.iter().find_map(|namespace| {
             let own = Vec::from_iter(all.iter().filter(|it| home(it).as_ref() == Some(namespace)));

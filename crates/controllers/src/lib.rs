@@ -14,6 +14,7 @@
 mod cluster;
 mod config;
 mod definition;
+mod deletion;
 mod kinds;
 pub mod kubevirt;
 mod lenient;

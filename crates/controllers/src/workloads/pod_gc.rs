@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::core::PartialObjectMeta;
 use kube_lookout::context::{Error, Patch, Propagation};
 use kube_lookout::controller::{Retry, Trigger};
 use kube_lookout::{Action, Controller, Manager, Object, Query};
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 
 use super::member::{Condition, Moment, Phase};
 use crate::config::Settings;
+use crate::deletion::is_half_deleted;
 use crate::registry::{Registration, may};
 use crate::setting::Key;
 
@@ -114,6 +116,10 @@ async fn sweep(cx: Context) -> Result<Action, Error> {
     for pod in cx.list::<Pod>(&Query::all()).await? {
         let Ok(View { metadata, spec, status }) = pod.view() else { continue };
         let (is_deleting, has_finished) = (pod.is_deleting(), status.phase.is_terminal());
+        if is_deleting && pod.view().is_ok_and(|it: PartialObjectMeta<Pod>| is_half_deleted(&it.metadata)) {
+            doomed.push(Doomed { pod, has_finished: true, has_lost_its_node: false });
+            continue;
+        }
         // Only its finalizers keep it.
         if has_finished && metadata.deletion_grace_period_seconds == Some(0) {
             continue;

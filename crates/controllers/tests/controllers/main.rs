@@ -8,6 +8,7 @@ mod disruption;
 mod embedding;
 mod endpoints;
 mod garbage_collector;
+mod half_deleted;
 mod history;
 mod hpa;
 mod ingress_ip;

@@ -153,7 +153,9 @@ async fn serve_pod(pod: Arc<Pod>, cx: Context<Pod, Arc<Kubelet>>) -> Outcome {
     let node = cx.get::<Node>(node).await?.filter(|node| is_simulated(node));
     let Some(host) = node.and_then(|node| node::address(&node).map(String::from)) else { return Ok(Action::done()) };
     if pod::is_finished(&pod) {
-        if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0) {
+        // A delete that was cut short can leave a pod with neither a grace period nor a finalizer.
+        if pod.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0 || pod.finalizers().is_empty())
+        {
             cx.delete(&pod).grace_period(Duration::ZERO).await?;
         }
         return Ok(Action::done());

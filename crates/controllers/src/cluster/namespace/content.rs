@@ -11,6 +11,7 @@ use kube_lookout::{Object, Query, ResourceType};
 use serde::Deserialize;
 
 use super::Context;
+use crate::deletion::is_half_deleted;
 
 const DELETIONS_AT_ONCE: usize = 32;
 
@@ -45,9 +46,9 @@ pub(super) async fn remove(resource: &ResourceType, left: &mut Leftovers, cx: &C
 /// reach a successor of the same name.
 async fn try_to_remove(resource: &ResourceType, left: &mut Leftovers, cx: &Context) -> Result<(), Error> {
     let mut objects = list(resource, cx).await?;
-    if objects.iter().any(|object| !object.is_deleting()) && cx.fetch(&cx.object()).await?.is_some() {
-        let deletions =
-            Vec::from_iter(objects.iter().filter(|it| !it.is_deleting()).map(|it| cx.delete(it).into_future()));
+    let due = Vec::from_iter(objects.iter().filter(|it| needs_a_delete(it)));
+    if !due.is_empty() && cx.fetch(&cx.object()).await?.is_some() {
+        let deletions = Vec::from_iter(due.into_iter().map(|it| cx.delete(it).into_future()));
         let outcomes: Vec<_> = stream::iter(deletions).buffered(DELETIONS_AT_ONCE).collect().await;
         left.failures.extend(outcomes.into_iter().find_map(Result::err).map(|error| error.to_string()));
         objects = list(resource, cx).await?;
@@ -62,6 +63,10 @@ async fn try_to_remove(resource: &ResourceType, left: &mut Leftovers, cx: &Conte
     }
     left.failures.extend((overdue > 0).then(|| format!("{overdue} {resource} did not stop in time")));
     Ok(())
+}
+
+fn needs_a_delete(object: &Object<View>) -> bool {
+    !object.is_deleting() || object.view().is_ok_and(|View { metadata }| is_half_deleted(&metadata))
 }
 
 async fn list(resource: &ResourceType, cx: &Context) -> Result<Vec<Object<View>>, Error> {

@@ -22,6 +22,7 @@ use super::{
     preset,
 };
 use crate::config::Settings;
+use crate::deletion::awaits_only_finalizers;
 use crate::number::time_left;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
@@ -217,7 +218,7 @@ async fn host(pod: &Pod, cx: &Context) -> Result<Host, Error> {
 
 async fn stop(pod: &Pod, cx: &Context) -> Result<(), Error> {
     // A node that merely does not answer may still run the guest.
-    if host(pod, cx).await? == Host::Deleted && pod.metadata.deletion_grace_period_seconds != Some(0) {
+    if host(pod, cx).await? == Host::Deleted && !awaits_only_finalizers(&pod.metadata) {
         cx.delete(pod).grace_period(Duration::ZERO).await?;
     } else if pod.metadata.deletion_timestamp.is_none() {
         cx.delete(pod).await?;

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::nodes;
 use super::pod_spec::{self, Addresses};
 use crate::ProviderError;
+use crate::deletion::awaits_only_finalizers;
 use crate::number::seconds;
 use crate::syncer::pair::is_copy_of;
 use crate::syncer::tenant::{CLUSTER, shortened};
@@ -37,7 +38,9 @@ impl SyncPlugin for Pods {
                 (None, Some(given)) => pair.in_tenant().delete(&original).grace_period(seconds(given.max(1))).await?,
                 _ => {}
             },
-            None if grace(&original) != Some(0) && (was_placed(&original) || grace(&original).is_some()) => {
+            None if !awaits_only_finalizers(&original.metadata)
+                && (was_placed(&original) || grace(&original).is_some()) =>
+            {
                 let place = (&pair.tenant().shared_namespace(pair.key().namespace()), pair.key().name());
                 if !pair.in_shared().live().get::<Pod>(place).await?.is_some_and(|copy| is_copy_of(&*copy, &*original))
                 {
