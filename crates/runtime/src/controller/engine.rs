@@ -174,7 +174,8 @@ impl<K: Key> Engine<K> {
         wishes.into_iter().for_each(|when| self.queue.schedule(job.key().clone(), when));
 
         let trail = pass.trail.lock().take().unwrap_or_default();
-        let report = |outcome, failure| underway.end(Report { outcome, failure, hot_loop, trail });
+        let is_last = matches!(result, Ok(Ok(Action(Next::Forget))));
+        let report = |outcome, failure| underway.end(Report { outcome, failure, hot_loop, trail, is_last });
         match result {
             Ok(Ok(action)) => {
                 report(if let Next::After(_) = action.0 { Outcome::Requeued } else { Outcome::Succeeded }, None);

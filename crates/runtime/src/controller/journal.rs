@@ -14,6 +14,8 @@ const RUNS_OF_A_KEY: usize = 10;
 /// Beyond this, the keys that ran longest ago are dropped.
 const BUDGET_BYTES: usize = 2 << 20;
 const SAMPLES: usize = 300;
+/// For how long a key's runs outlast it. Otherwise churn would slowly fill the budget of every controller.
+const AFTERLIFE_MILLISECONDS: i64 = 5 * 60_000;
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -46,6 +48,8 @@ pub(crate) struct Journal {
     /// With the number of each key's last run.
     runs: HashMap<Arc<str>, (u64, VecDeque<Run>)>,
     by_last_run: BTreeMap<u64, Arc<str>>,
+    /// When each key that has gone last ran, by the number of that run.
+    departures: BTreeMap<u64, i64>,
     runs_added: u64,
     bytes: usize,
     samples: VecDeque<Sample>,
@@ -87,7 +91,20 @@ impl Journal {
         }
     }
 
+    /// Notes that the run which was just added is the last of its key.
+    pub(super) fn depart(&mut self, now: Timestamp) {
+        self.departures.insert(self.runs_added, now.as_millisecond());
+    }
+
     pub(super) fn sample(&mut self, depth: usize, now: Timestamp) {
+        while let Some(oldest) = self.departures.first_entry()
+            && now.as_millisecond() - oldest.get() > AFTERLIFE_MILLISECONDS
+        {
+            let (last_run, _) = oldest.remove_entry();
+            if let Some(key) = self.by_last_run.get(&last_run).cloned() {
+                self.remove(&key);
+            }
+        }
         self.samples.drain(..self.samples.len().saturating_sub(SAMPLES - 1));
         self.samples.push_back(Sample { time: now.as_millisecond(), depth, ..std::mem::take(&mut self.next_sample) });
     }
@@ -95,6 +112,7 @@ impl Journal {
     fn remove(&mut self, key: &str) -> Option<(Arc<str>, VecDeque<Run>)> {
         let (key, (last_run, runs)) = self.runs.remove_entry(key)?;
         self.by_last_run.remove(&last_run);
+        self.departures.remove(&last_run);
         self.bytes -= bytes(&key, &runs);
         Some((key, runs))
     }
@@ -129,5 +147,20 @@ mod tests {
         (0..10_000).for_each(|key| journal.add(&key.to_string(), run(0)));
         assert!(journal.runs("quiet").is_empty() && (1000..2100).contains(&journal.keys().count()));
         assert_eq!(journal.keys().next(), Some("9999"));
+    }
+
+    #[test]
+    fn a_key_that_has_gone_is_dropped_after_five_minutes_unless_it_returns() {
+        let (mut journal, at) = (Journal::default(), |second| Timestamp::from_second(second).unwrap());
+        journal.add("quiet", run(0));
+        for key in ["gone", "back"] {
+            journal.add(key, run(0));
+            journal.depart(at(0));
+        }
+        journal.add("back", run(1));
+        journal.sample(0, at(300));
+        assert_eq!(Vec::from_iter(journal.keys()), ["back", "gone", "quiet"]);
+        journal.sample(0, at(301));
+        assert_eq!(Vec::from_iter(journal.keys()), ["back", "quiet"]);
     }
 }

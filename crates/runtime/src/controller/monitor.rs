@@ -108,6 +108,8 @@ pub(super) struct Report<'a> {
     pub(super) failure: Option<(&'a Failed, u32)>,
     pub(super) hot_loop: Option<String>,
     pub(super) trail: Trail,
+    /// Whether the key is forgotten now.
+    pub(super) is_last: bool,
 }
 
 impl Monitor {
@@ -211,7 +213,7 @@ impl Underway<'_> {
         self.monitor.ledger.lock().running[self.slot].has_returned = true;
     }
 
-    pub(super) fn end(mut self, Report { outcome, failure, hot_loop, trail }: Report<'_>) {
+    pub(super) fn end(mut self, Report { outcome, failure, hot_loop, trail, is_last }: Report<'_>) {
         let (monitor, error) = (self.monitor, failure.map(|(failed, _)| clipped(failed.cause.clone())));
         let will_retry = failure.is_none_or(|(failed, _)| failed.retry != Retry::Never);
         let is_interrupted = matches!(outcome, Outcome::Parked | Outcome::Cancelled);
@@ -237,8 +239,12 @@ impl Underway<'_> {
         }
         if let Some(journal) = monitor.journal.get() {
             let (woken_by, waited_seconds) = (std::mem::take(&mut self.woken_by), self.waited.as_secs_f64());
-            let (ended, seconds) = (Timestamp::now().as_millisecond(), took.as_secs_f64());
-            journal.lock().add(&key, Run { ended, waited_seconds, seconds, woken_by, outcome, error, trail });
+            let (mut journal, now) = (journal.lock(), Timestamp::now());
+            let (ended, seconds) = (now.as_millisecond(), took.as_secs_f64());
+            journal.add(&key, Run { ended, waited_seconds, seconds, woken_by, outcome, error, trail });
+            if is_last {
+                journal.depart(now);
+            }
         }
     }
 }

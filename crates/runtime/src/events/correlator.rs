@@ -60,8 +60,9 @@ pub(super) struct Correlator(HashMap<u64, Subject>);
 impl Correlator {
     /// Gives the Event to create, if it is a new one. `Err` is for spam.
     pub(super) fn observe(&mut self, mut occurrence: Occurrence, now: Instant) -> Result<Option<Series>, ()> {
-        let Subject { share, series, .. } = self.subject(&occurrence, now);
-        series.retain(|series| now < series.seen + SERIES_LIFE || series.is_behind());
+        let subject = self.subject(&occurrence, now);
+        subject.drop_ended(now);
+        let Subject { share, series, .. } = subject;
         let event = &occurrence.event;
         let is_similar = |series: &Series| {
             (&series.first.event.reason, &series.first.event.action) == (&event.reason, &event.action)
@@ -99,6 +100,10 @@ impl Correlator {
 
     /// The Events whose counts should be written now or, with `None`, all that are behind.
     pub(super) fn take_due(&mut self, now: Option<Instant>) -> Vec<Series> {
+        if let Some(now) = now {
+            // An object that has gone is never observed again.
+            self.0.values_mut().for_each(|subject| subject.drop_ended(now));
+        }
         let all = self.0.values_mut().flat_map(|subject| &mut subject.series);
         let due =
             all.filter(|series| series.is_behind() && now.is_none_or(|now| now >= series.next_write)).map(|series| {
@@ -118,6 +123,13 @@ impl Correlator {
         let subject = self.0.entry(key).or_insert_with(|| Subject { share: SHARE, series: Vec::new(), seen: now });
         subject.seen = now;
         subject
+    }
+}
+
+impl Subject {
+    fn drop_ended(&mut self, now: Instant) {
+        self.series.retain(|series| now < series.seen + SERIES_LIFE || series.is_behind());
+        self.series.shrink_to_fit();
     }
 }
 
@@ -152,6 +164,17 @@ mod tests {
         }
         assert!(counts[..3] == [2, 3, 5] && counts.len() < 25, "{counts:?}");
         assert_eq!(correlator.take_due(None)[0].count, 3600);
+    }
+
+    #[test]
+    fn the_events_of_a_silent_object_are_released() {
+        let (mut correlator, now) = (Correlator::default(), Instant::now());
+        observe(&mut correlator, Event::normal("Once", "once"), now).unwrap();
+        let held = [SERIES_LIFE / 2, SERIES_LIFE].map(|later| {
+            correlator.take_due(Some(now + later));
+            correlator.0.values().map(|subject| subject.series.capacity()).sum::<usize>()
+        });
+        assert_eq!(held, [1, 0]);
     }
 
     #[test]
