@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
@@ -17,6 +18,9 @@ use tokio::time::{Sleep, sleep};
 const REST: Duration = Duration::from_millis(5);
 /// If this much came at once, a rest might fill the buffers and hold the server up.
 const FULL_BATCH: usize = 512 << 10;
+/// How much is read without a rest, once a batch has crowded the kernel's buffer. Linux may leave that at 128 KiB for as
+/// long as rests go on, which would hold a list to 15 MB a second.
+const CATCH_UP: usize = 4 << 20;
 
 /// Counts the lists that are arriving on a client's connections.
 #[derive(Clone, Default)]
@@ -47,6 +51,8 @@ pub(super) struct Batched {
     rest: Option<Pin<Box<Sleep>>>,
     /// Bytes read since the socket was last empty.
     batch: usize,
+    /// Bytes to read before the next rest.
+    owed: usize,
     lists: Lists,
 }
 
@@ -59,7 +65,7 @@ enum State {
 
 impl Batched {
     pub(super) fn new(stream: TcpStream, lists: Lists) -> Self {
-        Self { state: State::Awake(stream), rest: None, batch: 0, lists }
+        Self { state: State::Awake(stream), rest: None, batch: 0, owed: 0, lists }
     }
 
     fn awake(&mut self) -> io::Result<Pin<&mut TcpStream>> {
@@ -72,6 +78,20 @@ impl Batched {
         } else {
             Err(io::ErrorKind::NotConnected.into())
         }
+    }
+
+    /// Ends a batch, and says whether to rest before the next.
+    fn end_batch(&mut self) -> io::Result<bool> {
+        let batch = std::mem::take(&mut self.batch);
+        self.owed = self.owed.saturating_sub(batch);
+        if !(1..FULL_BATCH).contains(&batch) || self.owed > 0 || !self.lists.any() {
+            return Ok(false);
+        }
+        // Linux counts its own overhead in the size, and that can be half of it.
+        if batch > SockRef::from(&*self.awake()?).recv_buffer_size()? / 3 {
+            self.owed = CATCH_UP;
+        }
+        Ok(self.owed == 0)
     }
 
     fn begin_rest(&mut self) -> io::Result<()> {
@@ -99,7 +119,7 @@ impl AsyncRead for Batched {
                 self.batch = self.batch.saturating_add(buffer.filled().len() - before);
                 return read;
             }
-            if !(1..FULL_BATCH).contains(&std::mem::take(&mut self.batch)) || !self.lists.any() {
+            if !self.end_batch()? {
                 return Poll::Pending;
             }
             self.begin_rest()?;
@@ -120,5 +140,39 @@ impl AsyncWrite for Batched {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.awake()?.poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpSocket};
+
+    use super::*;
+
+    /// How often a socket with a small buffer rests, in a list of 200 batches.
+    async fn rests(batch_bytes: usize) -> usize {
+        let (listener, socket) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpSocket::new_v4().unwrap());
+        socket.set_recv_buffer_size(64 << 10).unwrap();
+        let mut client = Batched::new(socket.connect(listener.local_addr().unwrap()).await.unwrap(), Lists::default());
+        let (mut server, _listing) = (listener.accept().await.unwrap().0, client.lists.begin());
+        server.set_nodelay(true).unwrap();
+
+        let (mut batch, mut rests) = (vec![0; batch_bytes], 0);
+        for _ in 0..200 {
+            server.write_all(&batch).await.unwrap();
+            client.read_exact(&mut batch).await.unwrap();
+            tokio::task::yield_now().await;
+            assert!(client.read_u8().now_or_never().is_none());
+            rests += usize::from(matches!(client.state, State::Resting(_)));
+        }
+        rests
+    }
+
+    #[tokio::test]
+    async fn a_list_is_read_with_rests_unless_they_crowd_the_buffer() {
+        assert!(rests(4 << 10).await > 100);
+        assert!(rests(48 << 10).await < 20);
     }
 }
