@@ -91,9 +91,11 @@ impl Journal {
         }
     }
 
-    /// Notes that the run which was just added is the last of its key.
-    pub(super) fn depart(&mut self, now: Timestamp) {
-        self.departures.insert(self.runs_added, now.as_millisecond());
+    /// Adds the run after which its key has gone.
+    pub(super) fn add_last(&mut self, key: &str, run: Run) {
+        let ended = run.ended;
+        self.add(key, run);
+        self.departures.insert(self.runs_added, ended);
     }
 
     pub(super) fn sample(&mut self, depth: usize, now: Timestamp) {
@@ -154,8 +156,7 @@ mod tests {
         let (mut journal, at) = (Journal::default(), |second| Timestamp::from_second(second).unwrap());
         journal.add("quiet", run(0));
         for key in ["gone", "back"] {
-            journal.add(key, run(0));
-            journal.depart(at(0));
+            journal.add_last(key, run(0));
         }
         journal.add("back", run(1));
         journal.sample(0, at(300));

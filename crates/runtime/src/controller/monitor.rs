@@ -239,12 +239,9 @@ impl Underway<'_> {
         }
         if let Some(journal) = monitor.journal.get() {
             let (woken_by, waited_seconds) = (std::mem::take(&mut self.woken_by), self.waited.as_secs_f64());
-            let (mut journal, now) = (journal.lock(), Timestamp::now());
-            let (ended, seconds) = (now.as_millisecond(), took.as_secs_f64());
-            journal.add(&key, Run { ended, waited_seconds, seconds, woken_by, outcome, error, trail });
-            if is_last {
-                journal.depart(now);
-            }
+            let (ended, seconds) = (Timestamp::now().as_millisecond(), took.as_secs_f64());
+            let run = Run { ended, waited_seconds, seconds, woken_by, outcome, error, trail };
+            if is_last { journal.lock().add_last(&key, run) } else { journal.lock().add(&key, run) }
         }
     }
 }
