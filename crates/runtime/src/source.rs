@@ -100,6 +100,7 @@ impl Response {
     }
 
     /// Lets the connection save work at the price of a few milliseconds, until the result is dropped. It suits a list.
+    #[doc(hidden)]
     #[must_use]
     pub fn read_in_batches(&self) -> Option<impl Send + Sync + use<>> {
         self.lists.as_ref().map(Lists::begin)
