@@ -33,6 +33,8 @@ jobs:
         with:
           path: /cache
           key: ${{ matrix.script }}-${{ hashFiles('Cargo.lock') }}
+      # The image's Python has no pip for `.ci/run` to fetch this with.
+      - run: apt-get update -qq && apt-get install -qq -y python3-yaml
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/${{ matrix.script }}
         env:
