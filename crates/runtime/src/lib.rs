@@ -9,6 +9,7 @@
 //! | [`cache`] | Keep each [`Object`] packed, and decode it into whatever type a reader asks for |
 //! | [`informer`] | Share one watch among any number of readers, indexes and subscribers |
 //! | [`queue`] | Hand keys to workers, one at a time, with delays and retries |
+//! | key | Decide when each key is reconciled, given its events and its own writes |
 //! | [`context`] | Give a reconciler reads that subscribe, and writes that it sees at once |
 //! | [`controller`] | Run a reconcile function for each key that needs it |
 //! | [`election`] | Choose the replica that acts, for the cluster or for each shard |
@@ -49,6 +50,7 @@ pub mod election;
 pub mod events;
 pub mod fleet;
 pub mod informer;
+mod key;
 mod listener;
 pub mod manager;
 pub mod queue;

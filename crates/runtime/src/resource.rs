@@ -40,6 +40,11 @@ impl ResourceType {
         self.namespaced
     }
 
+    /// Whether both are the same collection, at any version.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.api.group == other.api.group && self.api.plural == other.api.plural
+    }
+
     pub(crate) fn holds_secrets(&self) -> bool {
         self.api.group.is_empty() && self.api.plural == "secrets"
     }

@@ -96,6 +96,16 @@ impl Scope {
         self.labels != LabelSelector::default() || self.fields != FieldSelector::default()
     }
 
+    /// The metadata of every object that may enter or leave this scope by an edit. `None` if no object can.
+    pub(crate) fn unselected(&self) -> Option<Self> {
+        let fields = self.fields.immutable_terms();
+        (self.labels != LabelSelector::default() || fields != self.fields).then(|| {
+            let scope = Self { fields, share: self.share.clone(), ..Self::within(self.namespaces.clone()) };
+            let slim = scope.dropping("metadata.annotations").and_then(|it| it.dropping("metadata.managedFields"));
+            slim.expect("the paths are well formed").metadata_only()
+        })
+    }
+
     pub(crate) fn stores(&self, namespace: &str) -> bool {
         self.share.as_ref().is_none_or(|share| share.has(namespace))
     }
@@ -112,7 +122,7 @@ impl Scope {
 
 /// Namespaces for [`Scope::following`]. Clones are the same set.
 ///
-/// A namespace joins a cache in one step, once it has been listed;
+/// A namespace joins a cache in one step, once it has been listed. Until then a query of it, or across namespaces, fails;
 /// [`wait_for_sync`](crate::Informer::wait_for_sync) waits for that. When one leaves, its objects are reported as deleted.
 #[derive(Debug, Clone, Default)]
 pub struct NamespaceSet(Arc<watch::Sender<BTreeSet<String>>>);
@@ -145,6 +155,10 @@ impl NamespaceSet {
     /// The names as they are now.
     pub fn names(&self) -> BTreeSet<String> {
         self.0.borrow().clone()
+    }
+
+    pub(crate) fn all(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.0.borrow().iter().all(|name| test(name))
     }
 
     pub(crate) fn changes(&self) -> watch::Receiver<BTreeSet<String>> {

@@ -53,6 +53,11 @@ impl Error {
         matches!(self.0.cause, Cause::Truncated(_))
     }
 
+    /// The path of the field that could not be read, such as `spec.replicas`. Empty if it is not known.
+    pub fn field(&self) -> String {
+        Vec::from_iter(self.0.path.iter().rev().map(String::as_str)).join(".")
+    }
+
     #[cold]
     pub(crate) fn within(&mut self, field: impl fmt::Display) {
         // The path to a value that is too deep is too long to help.

@@ -39,6 +39,11 @@ impl Kind {
         Self { schema: schema::find(PARTIAL.0, PARTIAL.1), is_metadata_only: true, ..self }
     }
 
+    /// Whether it is sent as `PartialObjectMetadata`.
+    pub fn is_metadata_only(&self) -> bool {
+        self.is_metadata_only
+    }
+
     /// The group and version, as in an object's `apiVersion`.
     pub fn api_version(&self) -> &str {
         &self.api_version

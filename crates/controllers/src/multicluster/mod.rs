@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_lookout::fleet::{ClusterKey, Fleet};
-use kube_lookout::{Informer, Manager, Object, Query, Scope};
+use kube_lookout::{Informer, Manager, Object, Scope};
 use serde_json::json;
 
 use crate::config::Settings;
@@ -63,7 +63,7 @@ fn in_every_cluster<K: 'static>(
         )
     });
     let joins = fleet.joins().flat_map(move |cluster| {
-        let all = objects.list(&Query::all()).unwrap_or_default().into_iter().filter(&is_wanted);
+        let all = objects.cached().into_iter().filter(&is_wanted);
         stream::iter(Vec::from_iter(all.map(|object| ClusterKey::new(&*cluster, object.key()))))
     });
     stream::select(changes, joins)

@@ -84,12 +84,12 @@ fn queues(out: &mut DescriptorEncoder<'_>, controllers: &[Controller]) -> fmt::R
 }
 
 fn passes(out: &mut DescriptorEncoder<'_>, controllers: &[Controller]) -> fmt::Result {
-    use Outcome::{Cancelled, Panicked, Parked, Requeued, Succeeded, TimedOut};
+    use Outcome::{Cancelled, Conflicted, Panicked, Parked, Requeued, Succeeded, TimedOut};
     let mut rows =
         Rows(out, controllers.iter().map(|it| (vec![("controller", it.monitor.name.clone())], it)).collect());
     let results = |Controller { totals, .. }: &&Controller| {
         let (success, requeue, after) =
-            (totals.of(&[Succeeded]), totals.of(&[Parked, Cancelled]), totals.of(&[Requeued]));
+            (totals.of(&[Succeeded]), totals.of(&[Parked, Cancelled, Conflicted]), totals.of(&[Requeued]));
         [("success", success), ("error", totals.errors()), ("requeue", requeue), ("requeue_after", after)]
     };
     rows.by("result", results).counter("controller_runtime_reconcile", "Passes that have ended", |&count| count)?;

@@ -1,6 +1,5 @@
 //! The parts of a manager that its admin pages tell of.
 
-use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -11,7 +10,6 @@ use crate::controller::monitor::Monitor;
 use crate::election::Standing;
 use crate::events::Recorder;
 use crate::informer::Census;
-use crate::manager::RunError;
 
 pub(crate) struct Subject {
     pub(crate) name: String,
@@ -40,12 +38,6 @@ impl Subject {
         let (cluster, recorder, phase) =
             (Arc::downgrade(cluster), recorder.logging_only(), Mutex::new(Phase::Starting));
         Self { name, monitors: Mutex::default(), cluster, standing, recorder, phase }
-    }
-
-    pub(crate) fn check_names(&self) -> Result<(), RunError> {
-        let (monitors, mut names) = (self.monitors(), BTreeSet::new());
-        let repeated = monitors.iter().find(|monitor| !names.insert(&monitor.name));
-        repeated.map_or(Ok(()), |monitor| Err(RunError::DuplicateName(monitor.name.clone())))
     }
 
     pub(crate) fn keep_journals(&self) {

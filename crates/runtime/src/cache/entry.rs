@@ -84,6 +84,14 @@ impl Entry {
         self.deleting
     }
 
+    pub(crate) fn generation(&self) -> i64 {
+        self.generation
+    }
+
+    pub(crate) fn is_metadata_only(&self) -> bool {
+        self.common.origin.kind.is_metadata_only()
+    }
+
     pub(crate) fn labels(&self) -> Labels<'_> {
         self.common.labels()
     }
@@ -190,4 +198,20 @@ impl EntryMaker {
 fn next_serial() -> u64 {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     SERIAL.fetch_add(1, Ordering::Relaxed)
+}
+
+#[cfg(test)]
+impl Entry {
+    /// A ConfigMap in `default`. The members of `metadata` are added to its own.
+    pub(crate) fn for_test(name: &str, uid: &str, version: u64, metadata: &Value) -> Arc<Self> {
+        let mut object = serde_json::json!({"metadata": metadata});
+        for (member, value) in
+            [("namespace", "default"), ("name", name), ("uid", uid), ("resourceVersion", &version.to_string())]
+        {
+            object["metadata"][member] = value.into();
+        }
+        let origin = Origin::uncached(ResourceType::of::<k8s_openapi::api::core::v1::ConfigMap>(), false);
+        let json = object.to_string();
+        Self::alone(&origin, RawObject { encoding: kube_lookout_wire::Encoding::Json, bytes: json.as_bytes() }).unwrap()
+    }
 }

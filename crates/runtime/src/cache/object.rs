@@ -136,7 +136,12 @@ impl<T> Object<T> {
 
 pub(super) fn view<V: DeserializeOwned>(entry: &Entry, managed_fields: ManagedFields) -> Result<V, DecodeError> {
     let decoded = entry.packed.unpack(|object| entry.common.origin.kind.decode(object, managed_fields));
-    decoded.map_err(|error| DecodeError::new::<V>(entry, error.to_string()))
+    decoded.map_err(|error| match error.field() {
+        field if entry.resource().holds_secrets() && !field.is_empty() => {
+            DecodeError { cause: format!("{field}: {SECRET_WITHHELD}"), ..DecodeError::new::<V>(entry, String::new()) }
+        }
+        _ => DecodeError::new::<V>(entry, error.to_string()),
+    })
 }
 
 impl<T> Clone for Object<T> {

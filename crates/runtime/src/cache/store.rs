@@ -2,7 +2,7 @@ use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 use slab::Slab;
@@ -52,6 +52,8 @@ pub(crate) struct Store {
     names: HashMap<Box<str>, HashTable<Slot>>,
     /// Of the namespaces that have been listed one by one.
     listed: HashMap<Box<str>, Progress>,
+    /// The namespaces that are being watched one by one, and whose first list has not arrived.
+    awaited: HashSet<Box<str>>,
     /// Of a list of them all.
     listed_at_once: Option<Progress>,
     /// Built by the first query that can use it.
@@ -73,6 +75,15 @@ impl Store {
         self.listed.contains_key(namespace)
     }
 
+    pub(crate) fn await_list(&mut self, namespace: &str) {
+        self.awaited.insert(namespace.into());
+    }
+
+    /// Whether the first list of one namespace, or of any, is still to come.
+    pub(crate) fn awaits(&self, namespace: Option<&str>) -> bool {
+        namespace.map_or(!self.awaited.is_empty(), |namespace| self.awaited.contains(namespace))
+    }
+
     pub(crate) fn listed_namespaces(&self) -> impl Iterator<Item = &str> {
         self.listed.keys().map(|name| &**name)
     }
@@ -91,7 +102,10 @@ impl Store {
 
     pub(crate) fn set_progress(&mut self, namespace: Option<&str>, progress: Progress) {
         match namespace {
-            Some(namespace) => _ = self.listed.insert(namespace.into(), progress),
+            Some(namespace) => {
+                self.awaited.remove(namespace);
+                self.listed.insert(namespace.into(), progress);
+            }
             None => self.listed_at_once = Some(progress),
         }
     }
@@ -176,6 +190,7 @@ impl Store {
     pub(crate) fn forget(&mut self, namespace: &str, changes: &mut Vec<Change>) {
         self.replace(Some(namespace), Vec::new(), changes);
         self.listed.remove(namespace);
+        self.awaited.remove(namespace);
     }
 
     pub(crate) fn retain_namespaces(&mut self, keeps: impl Fn(&str) -> bool, changes: &mut Vec<Change>) {

@@ -16,6 +16,7 @@ mod socket;
 pub(crate) mod traffic;
 pub(crate) mod transport;
 mod untrusted;
+mod warnings;
 
 pub(crate) use batched::Lists;
 pub use connect::{Connect, ConnectError};

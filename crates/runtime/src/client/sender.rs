@@ -47,16 +47,20 @@ impl Unreachable {
 
 impl Sender {
     pub(super) async fn send(&self, mut request: Request<Body>) -> Result<Response<ResponseBody>, BoxError> {
+        let is_idempotent = is_idempotent(&request);
         for _ in 0..MOST_RETRIES {
-            let Some(again) = repeatable_copy(&request) else { break };
+            let Some(again) = copy(&request) else { break };
             let response = match self.send_once(std::mem::replace(&mut request, again)).await {
-                Err(error) if error.downcast_ref().is_some_and(Unreachable::was_turned_away) => {
+                Err(error) if is_idempotent && error.downcast_ref().is_some_and(Unreachable::was_turned_away) => {
                     self.traffic.retried(request.method(), None);
                     continue;
                 }
                 response => response?,
             };
-            let Some(delay) = retry_after(&response) else { return Ok(response) };
+            // A request that got a 429 was not carried out. After a server error, it may have been.
+            let may_repeat = response.status() == StatusCode::TOO_MANY_REQUESTS
+                || is_idempotent && response.status().is_server_error();
+            let Some(delay) = retry_after(&response).filter(|_| may_repeat) else { return Ok(response) };
             self.traffic.retried(request.method(), Some(response.status()));
             drop(response);
             sleep(delay).await;
@@ -80,14 +84,18 @@ impl Sender {
 }
 
 /// A second create can make a second object, a second patch can append twice, and a second delete can hit a successor.
-fn repeatable_copy(request: &Request<Body>) -> Option<Request<Body>> {
+fn is_idempotent(request: &Request<Body>) -> bool {
     let content_type = request.headers().get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
-    let is_idempotent = match *request.method() {
+    match *request.method() {
         Method::GET | Method::HEAD | Method::PUT => true,
         Method::PATCH => content_type.starts_with(b"application/apply-patch"),
         _ => false,
-    };
-    if !is_idempotent || is_vital(request) || request.extensions().get::<SendOnce>().is_some() {
+    }
+}
+
+/// `None` for a request that is never sent twice.
+fn copy(request: &Request<Body>) -> Option<Request<Body>> {
+    if is_vital(request) || request.extensions().get::<SendOnce>().is_some() {
         return None;
     }
     let mut copy = Request::new(request.body().try_clone()?);
@@ -103,7 +111,6 @@ fn is_vital(request: &Request<Body>) -> bool {
 }
 
 fn retry_after<B>(response: &Response<B>) -> Option<Duration> {
-    let is_busy = response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error();
     let delay = Duration::from_secs(response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?);
-    (is_busy && delay <= LONGEST_RETRY_AFTER).then_some(delay)
+    (delay <= LONGEST_RETRY_AFTER).then_some(delay)
 }

@@ -36,7 +36,9 @@ pub(crate) async fn send(
     body: Vec<u8>,
 ) -> Result<Response, SourceError> {
     let request = request.body(Body::from(body)).map_err(|error| SourceError::status(400, &report(&error)))?;
+    let uri = request.uri().clone();
     let (head, body) = client.send(request).await.map_err(|error| connection_error(&error))?.into_parts();
+    super::warnings::log_once(uri.path(), &head.headers);
 
     let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let encoding = Encoding::from_content_type(header(CONTENT_TYPE));

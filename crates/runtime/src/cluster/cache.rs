@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::overlay::{Outcome, Overlay, Transition, Written};
+use super::overlay::{Observed, Overlay, Written};
 use super::readers::Readers;
-use super::{Interest, Lens, Reply, Result, Selection, Wake, Waking};
+use super::{Interest, KeyEvent, Projection, Reader, Reply, Result, Selection, Transition};
 use crate::cache::{Change, Entry, Slot, Store};
 use crate::informer::{Failure, Observer, ReadError, State};
 use crate::source::Encoding;
@@ -90,11 +90,19 @@ impl Cache {
         self.started.is_completed()
     }
 
+    /// Why changes may be missing from it. An optional kind that is not installed has none to miss.
+    pub(crate) fn staleness(&self) -> Option<Failure> {
+        match self.informer.state() {
+            State::Absent(_) if self.is_optional => None,
+            state => state.failure().cloned(),
+        }
+    }
+
     /// With a `barrier`, only a list that began since then will do, and one is asked for.
     pub(crate) fn readiness(&self, namespace: Option<&str>, barrier: Option<Instant>) -> Readiness {
         let state = self.informer.state();
         let covered = self.informer.store().and_then(|store| {
-            namespace.map(|namespace| self.informer.covered(&store, namespace)).transpose()?;
+            self.informer.covered_by_query(&store, namespace)?;
             let Some(barrier) = barrier.filter(|&time| !store.is_listed_since(namespace, time)) else { return Ok(()) };
             self.informer.shared().raise_barrier(barrier);
             Err(ReadError::NotSynced(self.informer.resource().clone()))
@@ -124,8 +132,7 @@ impl Cache {
     pub(crate) fn select(&self, selection: &dyn Selection) -> Option<Result<Vec<Arc<Entry>>>> {
         selection.prepare(&self.informer.shared().store);
         let (store, query) = (self.informer.store().ok()?, selection.query());
-        let namespace = query.namespace.as_deref().map(|namespace| self.informer.covered(&store, namespace));
-        let found = selection.find(&store, namespace.transpose().ok()?.flatten());
+        let found = selection.find(&store, self.informer.covered_by_query(&store, query.namespace.as_deref()).ok()?);
         Some(found.map(|mut found| {
             self.overlay.lock().correct(&mut found, &store, |entry| selection.matches(entry).unwrap_or(false));
             found
@@ -135,25 +142,25 @@ impl Cache {
     pub(crate) fn register(
         self: &Arc<Self>,
         interest: &Interest,
-        lens: Option<Lens>,
-        reader: Arc<dyn Wake>,
+        projection: Option<Projection>,
+        reader: Arc<dyn Reader>,
     ) -> Registration {
-        Registration { slot: self.readers.lock().add(interest, lens, reader), cache: self.clone() }
+        Registration { slot: self.readers.lock().add(interest, projection, reader), cache: self.clone() }
     }
 
     pub(crate) fn tracked_reads(&self) -> usize {
         self.readers.lock().len()
     }
 
-    pub(super) fn record(self: &Arc<Self>, key: &ObjectKey, outcome: Outcome<'_>) {
+    pub(super) fn record(self: &Arc<Self>, key: &ObjectKey, observed: Observed<'_>) {
         if !self.scope().stores(key.namespace()) {
             return;
         }
-        let (entry, uid, version, is_gone) = match outcome {
-            Outcome::Exists(reply) => {
+        let (entry, uid, version, is_gone) = match observed {
+            Observed::Exists(reply) => {
                 (self.entry(reply), &*reply.metadata.uid, &*reply.metadata.resource_version, false)
             }
-            Outcome::Gone { uid, version } => (None, uid, version, true),
+            Observed::Gone { uid, version } => (None, uid, version, true),
         };
         let written = Written { entry, uid: uid.into(), version: version.into(), is_gone, at: Instant::now() };
         let store = self.informer.shared().store.read();
@@ -161,9 +168,7 @@ impl Cache {
             && matches!(self.informer.covered(&store, key.namespace()), Err(ReadError::OutOfScope { .. }));
         let unannounced = if is_outside { None } else { self.overlay.lock().insert(key, written, &store) };
         drop(store);
-        if let Some((old, new)) = unannounced {
-            self.readers.lock().tell_of_change(old.as_deref(), new.as_deref(), false);
-        }
+        unannounced.inspect(|transition| self.readers.lock().tell_of_change(transition));
         self.guarded.call_once(|| drop(tokio::spawn(relist_for_overdue(Arc::downgrade(self)))));
     }
 
@@ -204,28 +209,21 @@ impl Cache {
 impl Observer for Cache {
     fn changed(&self, changes: &[Change]) {
         let unannounced = self.retire(|_| changes.iter().map(|change| change.latest().key()).collect());
-        // A relist makes one change of many.
-        let (is_catching_up, readers) = (self.informer.state().failure().is_some(), self.readers.lock());
-        for change in changes {
-            match change {
-                Change::Added(new) => readers.tell_of_change(None, Some(new), is_catching_up),
-                Change::Updated { old, new } => readers.tell_of_change(Some(old), Some(new), is_catching_up),
-                Change::Deleted { last, .. } => readers.tell_of_change(Some(last), None, is_catching_up),
-            }
-        }
-        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref(), false));
+        let readers = self.readers.lock();
+        changes.iter().map(Transition::from).chain(unannounced).for_each(|change| readers.tell_of_change(&change));
     }
 
     fn state_changed(&self, state: &State) {
         let unannounced = self.retire(Overlay::keys);
         let readers = self.readers.lock();
-        unannounced.iter().for_each(|(old, new)| readers.tell_of_change(old.as_deref(), new.as_deref(), false));
-        readers.tell(&Interest::HEALTH, &Waking::CacheState);
+        unannounced.iter().for_each(|transition| readers.tell_of_change(transition));
+        readers.tell(&Interest::HEALTH, &KeyEvent::CacheState);
+        if matches!(state, State::Live) {
+            readers.tell(&Interest::RECOVERY, &KeyEvent::Other("a cache that was stale is live again"));
+        }
         if self.was_refused.swap(is_refused(state), Ordering::Relaxed) != is_refused(state) {
-            readers.tell(
-                &Interest::REFUSAL,
-                &Waking::outside("the server began or ceased to refuse a kind that it reads"),
-            );
+            let event = KeyEvent::Other("the server began or ceased to refuse a kind that it reads");
+            readers.tell(&Interest::REFUSAL, &event);
         }
     }
 }

@@ -3,6 +3,8 @@
 mod cache;
 mod caching;
 mod error;
+mod event;
+mod outcome;
 mod overlay;
 mod readers;
 mod redact;
@@ -10,25 +12,33 @@ mod reply;
 mod selection;
 mod server;
 mod target;
+mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
+use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 pub(crate) use self::cache::{Cache, Readiness, Registration};
 pub use self::caching::Caching;
-pub(crate) use self::error::Cause;
-pub use self::error::Error;
-pub(crate) use self::overlay::Outcome;
-pub(crate) use self::readers::{Interest, Lens, Reason, Stamp, Wake, Waking};
-pub(crate) use self::reply::Reply;
+pub(crate) use self::error::WeakError;
+pub use self::error::{Error, ErrorKind};
+pub(crate) use self::event::{KeyEvent, Transition};
+pub(crate) use self::outcome::Outcome;
+pub(crate) use self::overlay::Observed;
+pub(crate) use self::readers::{Interest, Projection, Reader};
+pub(crate) use self::reply::{Reply, text};
 pub use self::selection::Indexer;
 pub(crate) use self::selection::Selection;
-pub(crate) use self::server::{Call, Server, text};
+pub(crate) use self::server::{DEADLINE, Server};
 pub(crate) use self::target::Address;
 pub use self::target::{Kind, Name, Target};
+pub use self::write::{Patch, Propagation};
+pub(crate) use self::write::{Precondition, Verb, Write};
 use crate::scope::Namespaces;
 use crate::share::Share;
 use crate::{Informer, Informers, ResourceType, Scope};
@@ -51,17 +61,33 @@ pub(crate) struct Terms {
     pub(crate) is_dry_run: bool,
 }
 
+/// Tells the clusters of a fleet apart, and a cluster from one that later has its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ClusterId(pub(crate) u64);
+
+/// What a cache has of each object.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Detail {
+    Whole,
+    Metadata,
+    /// See [`Scope::unselected`].
+    Unselected,
+}
+
 pub(crate) struct Cluster {
+    pub(crate) id: ClusterId,
     pub(crate) server: Server,
     pub(crate) informers: Informers,
     pub(crate) terms: Terms,
-    /// By resource, whether it is metadata only, and whether it is a share.
-    caches: Mutex<HashMap<(ResourceType, bool, bool), Arc<Cache>>>,
+    /// By resource, detail, and whether it is a share.
+    caches: Mutex<HashMap<(ResourceType, Detail, bool), Arc<Cache>>>,
 }
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client, informers: Informers, terms: Terms) -> Self {
-        Self { server: Server::new(client), informers, terms, caches: Mutex::default() }
+        static CLUSTERS: AtomicU64 = AtomicU64::new(0);
+        let id = ClusterId(CLUSTERS.fetch_add(1, Ordering::Relaxed));
+        Self { id, server: Server::new(client), informers, terms, caches: Mutex::default() }
     }
 
     /// The cache for readers of a resource, unless it is never cached. It may not have started.
@@ -71,19 +97,52 @@ impl Cluster {
         metadata_is_enough: bool,
         extent: Extent,
     ) -> Option<Arc<Cache>> {
-        Some(self.cache_in(resource, self.scope_within(resource, metadata_is_enough, extent)?))
+        let scope = self.scope_within(resource, metadata_is_enough, extent)?;
+        Some(self.cache_in(resource, if scope.metadata_only { Detail::Metadata } else { Detail::Whole }, scope))
+    }
+
+    /// The cache that also has the objects which a resource's selectors leave out, if they can leave any out.
+    pub(crate) fn unselected_cache(&self, resource: &ResourceType, extent: Extent) -> Option<Arc<Cache>> {
+        let scope =
+            self.scope_within(resource, false, extent)?.unselected().filter(|_| self.follows_unselected(resource))?;
+        Some(self.cache_in(resource, Detail::Unselected, scope))
+    }
+
+    /// A resource's selectors as text, if an edit can take an object out of them and such objects are followed.
+    pub(crate) fn mutable_selectors(&self, resource: &ResourceType) -> Option<String> {
+        let scope =
+            self.scope(resource, false).filter(|scope| scope.is_selective() && self.follows_unselected(resource))?;
+        let selectors = [scope.labels.to_string(), scope.fields.to_string()];
+        scope.unselected().map(|_| Vec::from_iter(selectors.into_iter().filter(|text| !text.is_empty())).join(";"))
+    }
+
+    fn follows_unselected(&self, resource: &ResourceType) -> bool {
+        self.terms.caching.get(resource).is_none_or(|caching| !caching.ignores_unselected)
     }
 
     /// The caches of a resource whose watches have begun, whole objects first. Any other will list after this moment.
     pub(crate) fn running_caches(&self, resource: &ResourceType) -> Vec<Arc<Cache>> {
         let is_sharded = self.terms.share.is_some() && resource.is_namespaced();
         let extents = if is_sharded { &[Extent::Whole, Extent::Share][..] } else { &[Extent::Whole] };
-        let scopes = [false, true].into_iter().flat_map(|metadata_only| {
-            let scopes = extents.iter().filter_map(move |&extent| self.scope_within(resource, metadata_only, extent));
-            scopes.filter(move |scope| scope.metadata_only == metadata_only)
-        });
-        let running = scopes.filter(|scope| self.informers.is_running(resource, scope.clone()));
-        running.map(|scope| self.cache_in(resource, scope)).collect()
+        let mut running = Vec::new();
+        for detail in [Detail::Whole, Detail::Metadata, Detail::Unselected] {
+            let scopes = extents.iter().filter_map(|&extent| {
+                let scope = self.scope_within(resource, detail == Detail::Metadata, extent)?;
+                match detail {
+                    Detail::Whole => Some(scope).filter(|scope| !scope.metadata_only),
+                    Detail::Metadata => Some(scope),
+                    Detail::Unselected => scope.unselected(),
+                }
+            });
+            let scopes = scopes.filter(|scope| self.informers.is_running(resource, scope.clone()));
+            running.extend(scopes.map(|scope| self.cache_in(resource, detail, scope)));
+        }
+        running
+    }
+
+    /// Whether reads of a resource's objects give every field.
+    pub(crate) fn keeps_every_field(&self, resource: &ResourceType) -> bool {
+        self.scope(resource, false).is_none_or(|scope| scope.metadata_only || scope.transform == Default::default())
     }
 
     /// A running informer that has the metadata of all of a resource, within the default namespaces.
@@ -110,8 +169,8 @@ impl Cluster {
     }
 
     /// Makes reads show what a write did, or what the server said of its object afterwards.
-    pub(crate) fn record(&self, address: &Address, outcome: Outcome<'_>) {
-        self.running_caches(&address.resource).iter().for_each(|cache| cache.record(&address.key, outcome));
+    pub(crate) fn record(&self, address: &Address, observed: Observed<'_>) {
+        self.running_caches(&address.resource).iter().for_each(|cache| cache.record(&address.key, observed));
     }
 
     /// The namespaces that a query of them all covers, unless that is the whole cluster or is not known yet.
@@ -130,28 +189,52 @@ impl Cluster {
     }
 
     /// A child that its owner's queries could never find would be made again on every pass, and never be pruned.
-    pub(crate) fn check_would_hold(&self, child: &Address, labels: &Option<BTreeMap<String, String>>) -> Result<()> {
+    pub(crate) fn check_would_hold(&self, child: &Address, body: &Value) -> Result<()> {
         let Some(scope) = self.scope(&child.resource, false) else { return Ok(()) };
         let scope = scope.applied_to(&child.resource);
-        let why = match &scope.namespaces {
-            _ if !scope.labels.matches(labels) => {
-                format!("its kind is cached only if it matches {:?}", scope.labels.to_string())
+        let labels: Option<BTreeMap<String, String>> = serde_json::from_value(body["metadata"]["labels"].clone()).ok();
+        // Only the immutable fields are checked, since the server may set the others later.
+        let fields = scope.fields.immutable_terms();
+        let matches_fields = || {
+            let mut defaulted = body.clone();
+            if child.resource.holds_secrets() && body["type"].is_null() {
+                defaulted["type"] = json!("Opaque");
             }
-            Namespaces::Named(names) if !names.contains(child.key.namespace()) => {
-                "its kind is not cached in that namespace".into()
-            }
-            _ => return Ok(()),
+            fields.matches(&defaulted)
         };
-        Err(Error::refused(format_args!("own {child}"), why))
+        let why = if !scope.labels.matches(&labels) {
+            format!("its kind is cached only if it matches {:?}", scope.labels.to_string())
+        } else if !fields.is_empty() && !matches_fields() {
+            format!("its kind is cached only if it matches {:?}", fields.to_string())
+        } else if !self.has_namespace(&scope.namespaces, child.key.namespace()) {
+            "its kind is not cached in that namespace".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format_args!("own {child}"), why))
+    }
+
+    fn has_namespace(&self, namespaces: &Namespaces, name: &str) -> bool {
+        match namespaces {
+            Namespaces::All => true,
+            Namespaces::Named(names) => names.contains(name),
+            Namespaces::Changing(set) => set.names().contains(name),
+            Namespaces::Labelled(labels) => {
+                // Until some cache follows these namespaces, there is no cache that could miss the child.
+                let scope = Scope { labels: labels.clone(), ..Scope::all_namespaces().metadata_only() };
+                !self.informers.is_running(&ResourceType::of::<Namespace>(), scope.clone())
+                    || !matches!(self.informers.get::<Namespace>(scope).get("", name), Ok(None))
+            }
+        }
     }
 
     pub(crate) fn tracked_reads(&self) -> usize {
         self.caches.lock().values().map(|cache| cache.tracked_reads()).sum()
     }
 
-    fn cache_in(&self, resource: &ResourceType, scope: Scope) -> Arc<Cache> {
+    fn cache_in(&self, resource: &ResourceType, detail: Detail, scope: Scope) -> Arc<Cache> {
         let mut caches = self.caches.lock();
-        let cache = caches.entry((resource.clone(), scope.metadata_only, scope.share.is_some())).or_insert_with(|| {
+        let cache = caches.entry((resource.clone(), detail, scope.share.is_some())).or_insert_with(|| {
             let is_optional = self.terms.caching.get(resource).is_some_and(|caching| caching.is_optional);
             Cache::new(self.informers.get_as(resource.clone(), scope), is_optional)
         });

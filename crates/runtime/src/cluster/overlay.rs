@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Reply;
+use super::{Reply, Transition};
 use crate::ObjectKey;
 use crate::cache::{Entry, Store, ordinal};
 
@@ -20,7 +20,7 @@ const UNLISTED: Duration = Duration::from_secs(600);
 
 /// What the server said of an object.
 #[derive(Clone, Copy)]
-pub(crate) enum Outcome<'a> {
+pub(crate) enum Observed<'a> {
     Exists(&'a Reply),
     /// The object of this UID is gone. `version` is any that it had.
     Gone {
@@ -37,9 +37,6 @@ pub(super) struct Written {
     pub(super) is_gone: bool,
     pub(super) at: Instant,
 }
-
-/// One state giving way to another.
-pub(super) type Transition = (Option<Arc<Entry>>, Option<Arc<Entry>>);
 
 #[derive(Default)]
 pub(super) struct Overlay(BTreeMap<ObjectKey, Written>);
@@ -126,9 +123,91 @@ impl Written {
 
 fn transition(before: Option<Arc<Entry>>, now: Option<Arc<Entry>>) -> Option<Transition> {
     let [one, other] = [&before, &now].map(|state| state.as_ref().map(|entry| entry.resource_version()));
-    (one != other).then_some((before, now))
+    if one == other { None } else { Transition::between(before, now) }
 }
 
 fn cached<'a>(key: &ObjectKey, store: &'a Store) -> Option<&'a Arc<Entry>> {
     store.get(key.namespace(), key.name())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::cache::Progress;
+
+    /// The states of one name: the UID if it exists, and the resourceVersion of the write that led there.
+    type State = (Option<String>, u64);
+
+    fn entry((uid, version): &State) -> Option<Arc<Entry>> {
+        uid.as_ref().map(|uid| Entry::for_test("a", uid, *version, &json!({})))
+    }
+
+    fn written(history: &[State], place: usize, at: Instant) -> Written {
+        let state = &history[place];
+        let (uid, version) = if state.0.is_some() { state } else { &history[place - 1] };
+        Written {
+            entry: entry(state),
+            uid: uid.clone().unwrap(),
+            version: version.to_string(),
+            is_gone: state.0.is_none(),
+            at,
+        }
+    }
+
+    #[test]
+    fn a_read_shows_the_latest_of_the_watch_and_the_replies_in_whatever_order_they_come() {
+        let (key, start) = (ObjectKey::new("default", "a"), Instant::now());
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut history: Vec<State> = vec![(None, 1)];
+            for version in 2..14 {
+                let uid = match &history[history.len() - 1].0 {
+                    None => Some(format!("uid-{version}")),
+                    Some(uid) => Some(uid.clone()).filter(|_| random.u8(..4) > 0),
+                };
+                history.push((uid, version));
+            }
+            let mut replies = Vec::from_iter((1..history.len()).filter(|_| random.bool()));
+            random.shuffle(&mut replies);
+
+            let (mut store, mut overlay) = (Store::default(), Overlay::default());
+            store.set_progress(None, Progress { version: Some(1), list_began: start });
+            let (mut watched, mut latest) = (0, 0);
+            while watched + 1 < history.len() || !replies.is_empty() {
+                if let Some(place) = replies.pop_if(|_| random.bool()) {
+                    overlay.insert(&key, written(&history, place, start + Duration::from_secs(1)), &store);
+                    latest = latest.max(place);
+                } else if watched + 1 < history.len() {
+                    watched += 1;
+                    store.replace(None, Vec::from_iter(entry(&history[watched])), &mut Vec::new());
+                    store.advance(None, Some(history[watched].1.into()));
+                    overlay.retire(&key, &store);
+                    latest = latest.max(watched);
+                }
+                let version = |entry: Arc<Entry>| entry.resource_version().to_owned();
+                let expected = entry(&history[latest]).map(version);
+                assert_eq!(overlay.get(&key, &store).map(version), expected, "seed {seed}");
+                let mut found = Vec::from_iter(store.entries().cloned());
+                overlay.correct(&mut found, &store, |_| true);
+                assert_eq!(Vec::from_iter(found.into_iter().map(version)), Vec::from_iter(expected), "seed {seed}");
+            }
+            assert!(overlay.is_empty(), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_write_that_no_event_brings_asks_for_a_list_whose_end_is_announced() {
+        let (key, start) = (ObjectKey::new("default", "a"), Instant::now());
+        let (mut store, mut overlay) = (Store::default(), Overlay::default());
+        store.set_progress(None, Progress { version: Some(1), list_began: start });
+        overlay.insert(&key, written(&[(Some("uid".into()), 5)], 0, start), &store);
+        assert!(overlay.overdue(&store, false, start + OVERDUE / 2).is_empty());
+        assert_eq!(overlay.overdue(&store, false, start + OVERDUE), [("default".into(), start)].into());
+
+        store.set_progress(None, Progress { version: Some(9), list_began: start + OVERDUE });
+        assert!(matches!(overlay.retire(&key, &store), Some(Transition::Deleted(last)) if last.uid() == "uid"));
+        assert!(overlay.get(&key, &store).is_none());
+    }
 }

@@ -1,92 +1,26 @@
 //! Who has read what from one cache, kept so that a change finds its readers without a scan.
 
 use std::any::TypeId;
-use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use slab::Slab;
 
-use super::Address;
 use super::selection::KeyHashes;
+use super::{KeyEvent, Transition};
 use crate::cache::{Entry, Postings, SelectorTable, Slot, Slots, read_isolated, stable_hash};
 use crate::{ObjectKey, Query};
 
-/// A key that can be asked to run again.
-pub(crate) trait Wake: Send + Sync {
-    fn wake(&self, why: Waking);
-}
-
-#[derive(Clone)]
-pub(crate) enum Waking {
-    /// An object has changed. It is an echo if the key has written either stamp.
-    Change([Stamp; 2], Reason),
-    /// A cache that could not answer may be able to now.
-    CacheState,
-    /// Anything else.
-    Outside(Reason),
-}
-
-/// Why a key runs, for people.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Reason {
-    /// With what became of it, such as `was deleted`.
-    Object(Address, &'static str),
-    Other(&'static str),
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Object(Address { resource, key }, fate) => write!(f, "{resource} {key} {fate}"),
-            Self::Other(text) => f.write_str(text),
-        }
-    }
-}
-
-/// Stands for one state of one object, or for its removal. It lets a key know the echo of its own write.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Stamp(u64);
-
-impl Stamp {
-    pub(crate) fn state(uid: &str, version: &str) -> Self {
-        Self(stable_hash((uid, version)))
-    }
-
-    pub(crate) fn removal(uid: &str) -> Self {
-        Self(stable_hash(uid))
-    }
-}
-
-impl Waking {
-    pub(crate) const fn outside(reason: &'static str) -> Self {
-        Self::Outside(Reason::Other(reason))
-    }
-
-    /// A change that `may_hide_others`, as one found by a relist does, is never a mere echo.
-    pub(crate) fn change(entry: &Entry, existed: bool, is_removed: bool, may_hide_others: bool) -> Self {
-        let fate = match (existed, is_removed) {
-            (_, true) => "was deleted",
-            (true, _) => "changed",
-            _ => "appeared",
-        };
-        let reason = Reason::Object(Address { resource: entry.resource().clone(), key: entry.key() }, fate);
-        if may_hide_others {
-            return Self::Outside(reason);
-        }
-        // A delete may first mark its object, and only then remove it.
-        let (state, removal) = (Stamp::state(entry.uid(), entry.resource_version()), Stamp::removal(entry.uid()));
-        let stamps =
-            [is_removed, is_removed || entry.is_deleting()].map(|is_gone| if is_gone { removal } else { state });
-        Self::Change(stamps, reason)
-    }
+/// A key that has read from a cache.
+pub(crate) trait Reader: Send + Sync {
+    fn notify(&self, event: KeyEvent);
 }
 
 /// What a reader wants to hear of.
 #[derive(Clone)]
 pub(crate) enum Interest {
-    /// Known by a hash alone, since a collision costs only a needless pass.
+    /// Known by a hash alone, since a collision costs only a needless reconcile.
     Topic(u64),
     Query(Query),
     /// The objects under one key of an index or, with `None`, those that could not be indexed.
@@ -99,7 +33,7 @@ pub(crate) enum Interest {
 
 /// Which updates matter to a reader.
 #[derive(Clone, Copy)]
-pub(crate) struct Lens {
+pub(crate) struct Projection {
     id: TypeId,
     shows_change: fn(&Entry, &Entry) -> bool,
 }
@@ -117,15 +51,17 @@ pub(super) struct Readers {
 
 struct Watcher {
     topic: u64,
-    lens: Option<Lens>,
-    reader: Arc<dyn Wake>,
+    projection: Option<Projection>,
+    reader: Arc<dyn Reader>,
 }
 
 impl Interest {
-    /// Any news of the cache's state.
+    /// Any change of the cache's state.
     pub(crate) const HEALTH: Self = Self::Topic(0);
     /// The server beginning or ceasing to refuse the cache.
     pub(crate) const REFUSAL: Self = Self::Topic(1);
+    /// The cache becoming live again.
+    pub(crate) const RECOVERY: Self = Self::Topic(2);
 
     pub(crate) fn object(key: &ObjectKey) -> Self {
         Self::named(key.namespace(), key.name())
@@ -140,8 +76,8 @@ impl Interest {
     }
 
     /// Equal for reads that are the same.
-    pub(crate) fn identity(&self, lens: Option<Lens>) -> u64 {
-        stable_hash((self.topic(), lens.map(|lens| lens.id)))
+    pub(crate) fn identity(&self, projection: Option<Projection>) -> u64 {
+        stable_hash((self.topic(), projection.map(|projection| projection.id)))
     }
 
     fn topic(&self) -> u64 {
@@ -153,7 +89,7 @@ impl Interest {
     }
 }
 
-impl Lens {
+impl Projection {
     /// No update does: only that an object comes, goes, or crosses the edge of a query.
     pub(crate) fn existence() -> Self {
         Self { id: TypeId::of::<Self>(), shows_change: |_, _| false }
@@ -169,7 +105,7 @@ impl Lens {
 }
 
 impl Readers {
-    pub(super) fn add(&mut self, interest: &Interest, lens: Option<Lens>, reader: Arc<dyn Wake>) -> Slot {
+    pub(super) fn add(&mut self, interest: &Interest, projection: Option<Projection>, reader: Arc<dyn Reader>) -> Slot {
         let topic = interest.topic();
         match interest {
             Interest::Query(query) if !self.queries.contains_key(&topic) => {
@@ -180,13 +116,13 @@ impl Readers {
             Interest::Filed { index, hashes, .. } => _ = self.indexes.insert(*index, *hashes),
             _ => {}
         }
-        let slot = self.watchers.insert(Watcher { topic, lens, reader });
+        let slot = self.watchers.insert(Watcher { topic, projection, reader });
         self.by_topic.insert(topic, slot);
         slot
     }
 
     /// The caller drops the reader once this is unlocked.
-    pub(super) fn remove(&mut self, slot: Slot) -> Arc<dyn Wake> {
+    pub(super) fn remove(&mut self, slot: Slot) -> Arc<dyn Reader> {
         let Watcher { topic, reader, .. } = self.watchers.remove(slot);
         self.by_topic.remove(topic, slot);
         if self.by_topic.get(&topic).is_none()
@@ -202,25 +138,27 @@ impl Readers {
         self.watchers.len()
     }
 
-    pub(super) fn tell(&self, interest: &Interest, why: &Waking) {
-        self.watching(interest.topic()).for_each(|watcher| watcher.reader.wake(why.clone()));
+    pub(super) fn tell(&self, interest: &Interest, event: &KeyEvent) {
+        self.watching(interest.topic()).for_each(|watcher| watcher.reader.notify(event.clone()));
     }
 
-    /// Wakes those who have read the old state, or would have read the new one.
-    pub(super) fn tell_of_change(&self, old: Option<&Entry>, new: Option<&Entry>, may_hide_others: bool) {
-        let Some(latest) = new.or(old).filter(|_| !self.watchers.is_empty()) else { return };
-        let why = Waking::change(latest, old.is_some(), new.is_none(), may_hide_others);
+    /// Notifies those who have read the old state, or would have read the new one.
+    pub(super) fn tell_of_change(&self, transition: &Transition) {
+        if self.watchers.is_empty() {
+            return;
+        }
+        let (old, new) = (transition.before().map(Arc::as_ref), transition.after().map(Arc::as_ref));
         let [before, after] = [old, new].map(|entry| entry.map_or_else(Vec::new, |entry| self.topics(entry)));
         let update = old.zip(new).filter(|(old, new)| old.uid() == new.uid());
         let mut verdicts = HashMap::default();
         for topic in before.iter().chain(after.iter().filter(|topic| !before.contains(topic))) {
             let update_within = update.filter(|_| before.contains(topic) && after.contains(topic));
-            for Watcher { lens, reader, .. } in self.watching(*topic) {
-                let mut shows_change = |(lens, (old, new)): (Lens, _)| {
-                    *verdicts.entry(lens.id).or_insert_with(|| (lens.shows_change)(old, new))
+            for Watcher { projection, reader, .. } in self.watching(*topic) {
+                let mut shows_change = |(projection, (old, new)): (Projection, _)| {
+                    *verdicts.entry(projection.id).or_insert_with(|| (projection.shows_change)(old, new))
                 };
-                if lens.zip(update_within).is_none_or(&mut shows_change) {
-                    reader.wake(why.clone());
+                if projection.zip(update_within).is_none_or(&mut shows_change) {
+                    reader.notify(KeyEvent::Changed(transition.clone()));
                 }
             }
         }
@@ -241,5 +179,85 @@ impl Readers {
             topics.extend(keys.into_iter().map(|key| Interest::Filed { index, hashes, key }.topic()));
         }
         topics
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Flag(AtomicBool);
+
+    impl Reader for Flag {
+        fn notify(&self, _: KeyEvent) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    type Matches = Box<dyn Fn(&Entry) -> bool>;
+
+    fn any_interest(random: &mut fastrand::Rng) -> (Interest, Matches) {
+        let word = random.choice(["a", "b"]).unwrap();
+        match random.u8(..3) {
+            0 => (Interest::named("default", word), Box::new(move |entry| entry.name() == word)),
+            1 => (Interest::children(word), Box::new(move |entry| entry.controller().is_some_and(|it| it.uid == word))),
+            _ => {
+                let labels =
+                    random.choice(["", "app", "!app", "app=a", "app!=a", "app in (a,b)"]).unwrap().parse().unwrap();
+                let query =
+                    random.choice([Query::all(), Query::namespace("default"), Query::namespace("other")]).unwrap();
+                let query = query.labels(labels);
+                let interest = Interest::Query(query.clone());
+                (
+                    interest,
+                    Box::new(move |entry| query.includes(entry.namespace()) && query.labels.matches(&entry.labels())),
+                )
+            }
+        }
+    }
+
+    #[test]
+    fn a_change_reaches_exactly_the_readers_that_a_scan_would_find_and_nothing_is_left_of_those_that_go() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut readers, mut registered) = (Readers::default(), Vec::new());
+            for _ in 0..40 {
+                let ((interest, matches), flag) = (any_interest(&mut random), Arc::new(Flag::default()));
+                let projection = random.bool().then(Projection::existence);
+                registered.push((
+                    readers.add(&interest, projection, flag.clone()),
+                    matches,
+                    projection.is_some(),
+                    flag,
+                ));
+                if random.u8(..3) == 0 {
+                    readers.remove(registered.swap_remove(random.usize(..registered.len())).0);
+                }
+
+                let name = random.choice(["a", "b"]).unwrap();
+                let [old, new] = [1, 2].map(|version| {
+                    let mut pick = || random.choice([None, Some("a"), Some("b")]).unwrap();
+                    let owner =
+                        |uid| json!([{"apiVersion": "v1", "kind": "A", "name": "a", "uid": uid, "controller": true}]);
+                    let metadata =
+                        json!({"labels": pick().map(|app| json!({"app": app})), "ownerReferences": pick().map(owner)});
+                    pick().map(|_| Entry::for_test(name, "uid", version, &metadata))
+                });
+                let Some(transition) = Transition::between(old.clone(), new.clone()) else { continue };
+                readers.tell_of_change(&transition);
+                for (_, matches, only_existence, flag) in &registered {
+                    let [was, is] = [&old, &new].map(|entry| entry.as_deref().is_some_and(matches));
+                    let expected = if *only_existence { was != is } else { was || is };
+                    assert_eq!(flag.0.swap(false, Ordering::Relaxed), expected, "seed {seed}");
+                }
+            }
+            registered.into_iter().for_each(|(slot, ..)| drop(readers.remove(slot)));
+            assert_eq!((readers.len(), readers.queries.len(), readers.query_topics.len()), (0, 0, 0));
+        }
     }
 }

@@ -12,7 +12,8 @@ pub(super) fn redact(mut error: SourceError, resource: &ResourceType) -> SourceE
     let is_harmless = matches!(status.code, 401 | 403 | 404 | 409 | 429) && !status.message.contains("denied");
     if is_secret && !is_harmless {
         causes.iter_mut().for_each(|cause| cause.message.clear());
-        let fields = causes.iter().filter(|cause| !cause.field.is_empty()).map(|cause| format!("{}: ", cause.field));
+        let of_causes = causes.iter().map(|cause| &*cause.field).filter(|field| !["", "patch"].contains(field));
+        let fields = of_causes.chain(fields_named_in(&status.message)).map(|field| format!("{field}: "));
         status.message = fields.chain([SECRET_WITHHELD.into()]).collect();
     } else if let Some(cause) = causes.iter_mut().find(|cause| cause.field == "patch") {
         // It quotes the whole object, as it would have been.
@@ -22,4 +23,24 @@ pub(super) fn redact(mut error: SourceError, resource: &ResourceType) -> SourceE
         }
     }
     error
+}
+
+/// When the server cannot decode a body, only its message says which fields are at fault.
+fn fields_named_in(message: &str) -> Vec<&str> {
+    if let Some((_, faults)) = message.rsplit_once("strict decoding error: ") {
+        return faults
+            .split(", ")
+            .filter_map(|fault| fault.strip_prefix("unknown field \"")?.strip_suffix('"'))
+            .collect();
+    }
+    if let Some((_, rest)) = message.rsplit_once("into Go struct field ") {
+        return Vec::from_iter(rest.split(' ').next().and_then(|path| Some(path.split_once('.')?.1)));
+    }
+    if message.contains("illegal base64 data at input byte") {
+        return vec!["data"];
+    }
+    // The first fault comes before anything that the message quotes.
+    let fault = message.strip_prefix("failed to create typed patch object (").and_then(|rest| rest.split_once("): "));
+    let path = fault.and_then(|(_, fault)| fault.trim_start_matches("errors:").trim_start().strip_prefix('.'));
+    Vec::from_iter(path.and_then(|path| Some(path.split_once(": ")?.0)))
 }

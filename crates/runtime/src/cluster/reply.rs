@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{Address, Error, Result};
+use super::{Address, Error, ErrorKind, Observed, Result};
 use crate::cache::{Entry, Origin};
 
 pub(crate) struct Reply {
@@ -50,8 +50,15 @@ impl Reply {
         self.kind == *address.resource.api().kind && self.metadata.name == address.key.name()
     }
 
+    /// The server also answers with the object when a delete, or the removal of the last finalizer, has ended it.
+    pub(crate) fn observed(&self, was_delete: bool) -> Observed<'_> {
+        let Metadata { uid, resource_version, deletion_timestamp, .. } = &self.metadata;
+        let is_gone = if deletion_timestamp.is_some() { !self.lingers() } else { was_delete };
+        if is_gone { Observed::Gone { uid, version: resource_version } } else { Observed::Exists(self) }
+    }
+
     /// Whether anything keeps the object, once it is marked for deletion.
-    pub(crate) fn lingers(&self) -> bool {
+    fn lingers(&self) -> bool {
         self.metadata.finalizers.as_ref().is_some_and(|all| !all.is_empty())
             || self.metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0)
             || self.kind == "Namespace" && !self.value()["spec"]["finalizers"][0].is_null()
@@ -78,5 +85,10 @@ impl Reply {
 }
 
 fn unreadable(address: &Address, error: impl std::fmt::Display) -> Error {
-    Error::refused(format_args!("read {address}"), error)
+    Error::new(ErrorKind::Undecodable, format_args!("read {address}"), error)
+}
+
+/// A member of an object's metadata, or nothing.
+pub(crate) fn text<'a>(object: &'a Value, member: &str) -> &'a str {
+    object["metadata"][member].as_str().unwrap_or_default()
 }

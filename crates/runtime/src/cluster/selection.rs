@@ -59,6 +59,11 @@ pub(crate) trait Selection: Send + Sync {
 
     fn matches(&self, entry: &Entry) -> Result<bool>;
 
+    /// Whether its answer must also have the objects that a cache's selectors leave out.
+    fn includes_unselected(&self) -> bool {
+        false
+    }
+
     /// Adds the index that it needs, unless the store has it.
     fn prepare(&self, _store: &parking_lot::RwLock<Store>) {}
 
@@ -115,6 +120,10 @@ impl Selection for Children {
 
     fn describe(&self) -> String {
         format!("controlled by {}", self.uid)
+    }
+
+    fn includes_unselected(&self) -> bool {
+        true
     }
 
     /// A namespaced owner owns nothing outside its namespace, whatever a reference says.

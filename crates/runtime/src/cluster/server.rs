@@ -3,24 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Method;
-use http::header::CONTENT_TYPE;
 use kube_lookout_wire::{MAX_OBJECT_BYTES, RawObject};
-use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::redact::redact;
-use super::{Address, Cause, Error, Reply, Result};
+use super::write::JSON;
+use super::{Address, Error, ErrorKind, Outcome, Reply, Result, Write};
 use crate::cache::{Entry, EntryMaker, Origin};
 use crate::client::{is_path_segment, path, transport};
 use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
-use crate::source::{Encoding, Request, SourceError, Verb};
+use crate::source::{Encoding, Request, Source, SourceError, Verb};
 use crate::tenure::Tenure;
 use crate::{ResourceType, Scope};
 
-/// A stop waits for writes in flight, and must end within the 30 s that a pod is given.
-const DEADLINE: Duration = Duration::from_secs(20);
-const JSON: &str = "application/json";
+/// Longer than the server's own limit of 60 s, which covers its queue and every admission webhook.
+pub(crate) const DEADLINE: Duration = Duration::from_secs(65);
 
 #[derive(Clone)]
 pub(crate) struct Server {
@@ -29,106 +25,62 @@ pub(crate) struct Server {
     pub(crate) halted: CancellationToken,
 }
 
-/// A request about one object.
-#[derive(Clone)]
-pub(crate) struct Call {
-    pub(crate) verb: &'static str,
-    pub(crate) address: Address,
-    pub(crate) subresource: Option<String>,
-    pub(crate) field_manager: Option<String>,
-    pub(crate) force: bool,
-    pub(crate) is_dry_run: bool,
-    pub(crate) content_type: &'static str,
-    pub(crate) body: Value,
-}
-
-impl Call {
-    /// `verb` is `get`, `create`, `replace`, `delete`, or any word for a patch.
-    pub(crate) fn new(verb: &'static str, address: Address, body: Value) -> Self {
-        let (subresource, field_manager, force, is_dry_run) = Default::default();
-        Self { verb, address, subresource, field_manager, force, is_dry_run, content_type: JSON, body }
-    }
-
-    /// The same request, which the server is to check and answer but not carry out.
-    pub(crate) fn into_dry_run(mut self) -> Self {
-        // The server ignores the query of a delete that has a body.
-        if self.verb == "delete" {
-            self.body["dryRun"] = json!(["All"]);
-        }
-        Self { is_dry_run: true, ..self }
-    }
-
-    pub(crate) fn step(&self) -> String {
-        let part = self.subresource.iter().map(|name| format!("{name} of ")).collect::<String>();
-        format!("{} {part}{}", self.verb, self.address)
-    }
-
-    fn request(&self) -> std::result::Result<http::request::Builder, SourceError> {
-        let Address { resource, key } = &self.address;
-        let method = match self.verb {
-            "get" => Method::GET,
-            "create" => Method::POST,
-            "replace" => Method::PUT,
-            "delete" => Method::DELETE,
-            _ => Method::PATCH,
-        };
-        let name = Some(key.name()).filter(|_| method != Method::POST || self.subresource.is_some());
-        let rest: Vec<_> = name.into_iter().chain(self.subresource.as_deref()).collect();
-        let path = path(resource, Some(key.namespace()).filter(|_| resource.is_namespaced()), &rest)?;
-        let parameters = [
-            self.field_manager.as_ref().map(|manager| format!("fieldManager={}", transport::escape(manager))),
-            self.force.then(|| "force=true".into()),
-            self.is_dry_run.then(|| "dryRun=All".into()),
-        ];
-        let query = parameters.into_iter().flatten().collect::<Vec<_>>().join("&");
-        let uri = if query.is_empty() { path } else { format!("{path}?{query}") };
-        Ok(transport::get(&uri, JSON).method(method).header(CONTENT_TYPE, self.content_type))
-    }
-}
-
 impl Server {
     pub(crate) fn new(client: kube::Client) -> Self {
         Self { client, halted: CancellationToken::new() }
     }
 
-    pub(crate) async fn send(&self, call: &Call) -> Result<Reply> {
-        let exchange = async {
-            let body = if call.body.is_null() { Vec::new() } else { as_go_writes(&call.body).into() };
-            let response = transport::send(&self.client, call.request()?, body).await?;
-            let reply = transport::read_body(response, MAX_OBJECT_BYTES).await?;
-            Reply::parse(reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
-        };
-        let outcome = tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)));
-        outcome.map_err(|cause| Error::new(call.step(), Cause::Request(redact(cause, &call.address.resource))))
-    }
-
-    /// A request that is still waiting, for the rate limit or to be sent again, is dropped when the tenure is in doubt.
-    pub(crate) async fn send_during(&self, tenure: &Tenure, call: &Call) -> Result<Reply> {
-        if !tenure.is_sure() {
-            return Err(Error::refused(call.step(), tenure.doubt()));
+    /// A request that is still waiting, for the rate limit or to be sent again, is dropped when the lease term ends.
+    pub(crate) async fn write(&self, write: &Write, term: &Tenure) -> Outcome {
+        if !term.is_sure() {
+            return Outcome::Refused(Error::new(ErrorKind::Cancelled, write, term.doubt()));
         }
-        let abandoned = |why: String| Err(Error::new(call.step(), Cause::Request(SourceError::Connection(why))));
+        let abandoned = |why: String| Outcome::Unknown(Error::new(ErrorKind::NoAnswer, write, why));
         tokio::select! {
             biased;
             () = self.halted.cancelled() => abandoned("the manager has stopped".into()),
-            sent = tenure.while_sure(self.send(call)) => sent.unwrap_or_else(|| abandoned(tenure.doubt())),
+            outcome = term.while_sure(self.write_without_lease(write)) => outcome.unwrap_or_else(|| abandoned(term.doubt())),
         }
     }
 
+    pub(crate) async fn write_without_lease(&self, write: &Write) -> Outcome {
+        let address = &write.address;
+        let answer = self.exchange(write.request()).await;
+        Outcome::of(match answer.map_err(|cause| Error::of_request(write, address, cause)) {
+            // For a subresource that the kind lacks, the server also says that the object is not found.
+            Err(error) if error.is_not_found() && write.subresource.is_some() && self.has_target(write).await => {
+                let why = "the object exists, so the server has no such subresource; a CRD must declare it";
+                Err(Error::new(ErrorKind::NotServed, write, why))
+            }
+            Err(error) if !write.may_create() => Err(self.unless_uninstalled(error, &address.resource).await),
+            answer => answer,
+        })
+    }
+
+    /// `None` needs proof: the server names the object as not found, or discovery lacks its whole resource.
     pub(crate) async fn get(&self, address: &Address) -> Result<Option<Reply>> {
         // Such a name often comes from a user's spec, and no object can have it.
         if !is_path_segment(address.key.name()) {
             return Ok(None);
         }
-        match self.send(&Call::new("get", address.clone(), Value::Null)).await {
-            Err(error) if error.is_not_found() && (names_an_object(&error) || self.is_answering().await) => Ok(None),
-            found => found.map(Some),
+        match self.read(address, None).await {
+            Ok(reply) => Ok(Some(reply)),
+            Err(error) => match self.unless_uninstalled(error, &address.resource).await {
+                error if error.is_not_found() => Ok(None),
+                error => Err(error),
+            },
         }
     }
 
-    /// Tells a server that lacks a whole resource from a gateway that has lost its server.
-    async fn is_answering(&self) -> bool {
-        matches!(tokio::time::timeout(DEADLINE, self.client.apiserver_version()).await, Ok(Ok(_)))
+    /// Gets an object or one of its subresources. Absence is an error.
+    pub(crate) async fn read(&self, address: &Address, subresource: Option<&str>) -> Result<Reply> {
+        let Address { resource, key } = address;
+        let rest = Vec::from_iter([key.name()].into_iter().chain(subresource));
+        let path = path(resource, Some(key.namespace()).filter(|_| resource.is_namespaced()), &rest);
+        self.exchange(path.map(|path| (transport::get(&path, JSON), Vec::new()))).await.map_err(|cause| {
+            let part = subresource.map(|name| format!("{name} of ")).unwrap_or_default();
+            Error::of_request(format_args!("get {part}{address}"), address, cause)
+        })
     }
 
     /// Adds to `entries` what one list has.
@@ -148,27 +100,32 @@ impl Server {
             entries.push(maker.make(&Received { object, metadata: origin.kind.scan(object)? }));
             Ok(())
         };
-        let listed = read_list(&self.client, &request, Some(PAGE_SIZE), take).await;
-        listed.map(drop).map_err(|cause| {
-            Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause }.into()
-        })
+        let Err(cause) = read_list(&self.client, &request, Some(PAGE_SIZE), take).await else { return Ok(()) };
+        let failure = Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause };
+        Err(self.unless_uninstalled(failure.into(), resource).await)
     }
-}
 
-fn names_an_object(error: &Error) -> bool {
-    error.status().and_then(|status| status.details.as_ref()).is_some_and(|details| !details.name.is_empty())
-}
+    async fn exchange(
+        &self,
+        request: std::result::Result<(http::request::Builder, Vec<u8>), SourceError>,
+    ) -> std::result::Result<Reply, SourceError> {
+        let exchange = async {
+            let (request, body) = request?;
+            let response = transport::send(&self.client, request, body).await?;
+            let reply = transport::read_body(response, MAX_OBJECT_BYTES).await?;
+            Reply::parse(reply).map_err(|error| SourceError::Protocol(format!("unreadable reply: {error}")))
+        };
+        tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)))
+    }
 
-/// The server keeps a raw field, such as a ControllerRevision's `data`, as it was sent, and Go compares those bytes.
-fn as_go_writes(body: &Value) -> String {
-    let escape = |text: String, character: char| match text.contains(character) {
-        true => text.replace(character, &format!("\\u{:04x}", u32::from(character))),
-        false => text,
-    };
-    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(body.to_string(), escape)
-}
+    /// A 404 that names no object means "not found" only if discovery confirms that the whole resource has gone.
+    async fn unless_uninstalled(&self, error: Error, resource: &ResourceType) -> Error {
+        let is_uninstalled = error.kind() == ErrorKind::NotServed && self.client.is_uninstalled(resource).await;
+        if is_uninstalled { error.with_kind(ErrorKind::NotFound) } else { error }
+    }
 
-/// A member of an object's metadata, or nothing.
-pub(crate) fn text<'a>(object: &'a Value, member: &str) -> &'a str {
-    object["metadata"][member].as_str().unwrap_or_default()
+    async fn has_target(&self, Write { address, precondition, .. }: &Write) -> bool {
+        let found = self.read(address, None).await;
+        found.is_ok_and(|found| precondition.uid().is_none_or(|uid| uid == found.metadata.uid))
+    }
 }

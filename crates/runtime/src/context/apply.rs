@@ -1,3 +1,5 @@
+//! Server-side apply of an object, a child, or the reconciled object's status.
+
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -6,23 +8,21 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::difference::fingerprint;
-use super::manifest::set_controller;
+use super::manifest::{set_controller, take_precondition};
+use super::prune::APPLIED_BY;
 use super::read::{Read, Reading};
-use super::send::{Write, decode};
-use super::{Context, Kind, Manifest, Pass};
+use super::send::Hints;
+use super::{Context, Kind, Manifest, Reconcile};
 use crate::Object;
-use crate::cache::{Entry, stable_hash};
-use crate::cluster::{Address, Call, Error, Result};
+use crate::cache::Entry;
+use crate::cluster::{Address, Outcome, Precondition, Result, Verb, Write};
 
-/// No object has this version, and an apply that creates one ignores it. So it means "only if there is none".
-const ONLY_IF_ABSENT: &str = "1";
 const MOST_ATTEMPTS: u32 = 5;
 
 /// A server-side apply, which is sent when it is awaited. See [`Context::apply`].
 #[must_use = "nothing is written until this is awaited"]
 pub struct Applying<K> {
-    pass: Arc<Pass>,
+    reconcile: Arc<Reconcile>,
     reading: Reading,
     manifest: Manifest<K>,
     field_manager: Option<String>,
@@ -31,51 +31,69 @@ pub struct Applying<K> {
     adopts: bool,
 }
 
-/// What the applied object is to the one being reconciled.
+/// What the applied object is to the reconciled one.
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Unrelated,
+pub(super) enum Role {
+    Plain,
     Child,
-    OwnStatus,
+    Status,
 }
 
-/// The last apply of one object by one field manager.
-pub(super) struct Applied {
-    /// These are hashes.
-    wish: u64,
-    uid: u64,
-    version: u64,
-    fields: Option<u64>,
+/// An apply, as its caller asked for it.
+pub(super) struct Apply {
+    pub(super) address: Address,
+    pub(super) role: Role,
+    pub(super) body: Value,
+    /// The field manager of the first apply to the object. Those of later ones are derived from it.
+    pub(super) base_manager: String,
+    force: bool,
+    adopts: bool,
+    reading: Reading,
 }
 
 impl<T, S> Context<T, S> {
-    /// Makes an object have the given fields, by server-side apply, and gives the whole object. Fields that an earlier
-    /// apply set, and that this one leaves out, are removed.
+    /// Makes an object have the given fields, by server-side apply, and gives the whole object.
+    ///
+    /// Fields that earlier reconciles applied, and that this one leaves out, are removed. Several applies to one object
+    /// in one reconcile add up, and the last wins where they overlap. An apply to a child leaves alone what
+    /// [`apply_child`](Self::apply_child) has set, and an apply to the reconciled object never makes it again.
     ///
     /// It reads the object first, so that a change to it is a trigger. It sends nothing if this key last applied the same,
     /// and those fields have not changed since. It then gives the cached object, which lacks what a transform has dropped.
     pub fn apply<K>(&self, object: impl Into<Manifest<K>>) -> Applying<K> {
-        let (pass, reading, manifest) = (self.pass.clone(), self.reading, object.into());
-        Applying { pass, reading, manifest, field_manager: None, force: true, role: Role::Unrelated, adopts: false }
+        Applying {
+            reconcile: self.reconcile.clone(),
+            reading: self.reading,
+            manifest: object.into(),
+            field_manager: None,
+            force: true,
+            role: Role::Plain,
+            adopts: false,
+        }
     }
 }
 
 impl<T: Kind, S> Context<T, S> {
-    /// [Applies](Self::apply) an object that the one being reconciled controls, so that it is deleted with its owner.
+    /// [Applies](Self::apply) an object that the reconciled one controls, so that it is deleted with its owner.
     ///
-    /// It fails if an object of that name exists and is not this owner's, unless it may [adopt](Applying::adopt) it.
+    /// A child that has lost its owner reference, as `kubectl replace` causes, gets it back if this controller is known to
+    /// have applied it. The reference has `blockOwnerDeletion`, for which some servers ask the right to update the
+    /// owner's `finalizers`.
     ///
-    /// The reference has `blockOwnerDeletion`, for which some servers ask the right to update the owner's `finalizers`.
+    /// # Errors
+    /// [`NotOwned`](super::ErrorKind::NotOwned), with a Warning Event on the owner, if some other object has the name and
+    /// may not be [adopted](Applying::adopt).
     pub fn apply_child<K>(&self, child: impl Into<Manifest<K>>) -> Applying<K> {
         Applying { role: Role::Child, ..self.apply(child) }
     }
 
-    /// [Applies](Self::apply) the status of the object being reconciled. Give all of it each time.
+    /// [Applies](Self::apply) the status of the reconciled object. Conditions that other writers have set are kept.
     ///
-    /// It fails with a conflict if someone else has changed the object since this pass read it. Pass that error on: the
-    /// next pass will see the change.
+    /// # Errors
+    /// [`Conflict`](super::ErrorKind::Conflict) if someone else has changed the object since this reconcile read it.
+    /// Return that error: the key is requeued, and it is not counted as a failure.
     pub fn apply_status(&self, status: impl Serialize) -> Applying<T> {
-        Applying { role: Role::OwnStatus, ..self.apply(Manifest::status(self.pass.subject().name(), status)) }
+        Applying { role: Role::Status, ..self.apply(Manifest::status(self.reconcile.object().name(), status)) }
     }
 }
 
@@ -94,45 +112,25 @@ impl<K> Applying<K> {
     pub fn adopt(self) -> Self {
         Self { adopts: true, ..self }
     }
-}
 
-impl<K: DeserializeOwned + Send + Sync + 'static> Applying<K> {
-    async fn run(self) -> Result<Arc<K>> {
-        let Self { pass, reading, manifest, field_manager, force, role, adopts } = self;
-        let (address, mut body) = manifest.complete("apply", &pass)?;
+    async fn run(self) -> Result<Arc<Entry>> {
+        let Self { reconcile, reading, manifest, field_manager, force, role, adopts } = self;
+        let (address, mut body) = manifest.complete("apply", &reconcile)?;
+        let given = take_precondition(&mut body);
+        let names = &reconcile.controller.names;
+        let base_manager = field_manager.unwrap_or_else(|| names.field_manager.clone());
         if role == Role::Child {
-            set_controller(&mut body, &pass, &address)?;
-            pass.kept.lock().insert(address.clone());
-        }
-        let content_type = "application/apply-patch+yaml";
-        let call = Call { content_type, field_manager, force, ..Call::new("apply", address.clone(), body) };
-        if role == Role::OwnStatus {
-            let (subject, call) = (pass.subject(), Call { subresource: Some("status".into()), ..call });
-            // A UID would not do: the server lets a status write that has only a dead UID through.
-            return pass.apply(call, Some(subject.entry.clone()), Some(subject.resource_version())).await;
-        }
-        let mut seen = pass.get(&address, Read::whole(reading)).await?;
-        if role == Role::Unrelated {
-            return pass.apply(call, seen, None).await;
-        }
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            if let Some(existing) = &seen {
-                pass.check_may_control(&address, existing, adopts).await?;
+            set_controller(&mut body, &reconcile, &address)?;
+            // Usually the field manager alone tells a prune whose child it is.
+            if base_manager != names.field_manager
+                || reconcile.controller.has_sibling(|sibling| sibling.field_manager == base_manager)
+            {
+                body["metadata"]["annotations"][APPLIED_BY] = json!(names.name);
             }
-            // The version ties the write to the state whose owner was checked.
-            let version = seen.as_ref().map_or(ONLY_IF_ABSENT, |entry| entry.resource_version()).to_owned();
-            match pass.apply(call.clone(), seen, Some(&version)).await {
-                Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => {
-                    seen = pass.refresh_entry(&address).await?;
-                    if seen.as_ref().is_some_and(|now| now.resource_version() == version) {
-                        return Err(error);
-                    }
-                }
-                applied => return applied,
-            }
+            reconcile.note_wanted_child(&address);
         }
+        let apply = Arc::new(Apply { address, role, body, base_manager, force, adopts, reading });
+        reconcile.apply(&apply, given, None).await
     }
 }
 
@@ -141,65 +139,135 @@ impl<K: DeserializeOwned + Send + Sync + 'static> IntoFuture for Applying<K> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.run().boxed()
+        async { Ok(Object::<K>::new(self.run().await?).decode()?) }.boxed()
     }
 }
 
-impl Pass {
-    /// `seen` is the object as it is thought to be, and `version` one that it must still have.
-    async fn apply<K: DeserializeOwned + Send + Sync + 'static>(
+impl Apply {
+    pub(super) fn subresource(&self) -> Option<&'static str> {
+        (self.role == Role::Status).then_some("status")
+    }
+
+    fn write(&self, manager: &str, body: Value, precondition: Precondition) -> Write {
+        let write = Write::new(self.address.clone(), Verb::Apply { body, force: self.force }, precondition);
+        Write { field_manager: Some(manager.into()), subresource: self.subresource().map(Into::into), ..write }
+    }
+}
+
+impl Reconcile {
+    /// `given` is what the caller's manifest had. `manager` is set when an apply of this reconcile is sent again.
+    pub(super) async fn apply(
         self: &Arc<Self>,
-        mut call: Call,
-        seen: Option<Arc<Entry>>,
-        version: Option<&str>,
-    ) -> Result<Arc<K>> {
-        let manager = call.field_manager.get_or_insert_with(|| self.host.field_manager.clone()).clone();
-        let (slot, wish) = (stable_hash((&call.address, &call.subresource, &manager)), stable_hash(&call.body));
-        let (address, subresource, body) = (call.address.clone(), call.subresource.clone(), call.body.clone());
-        let fields = |object: &Value| fingerprint(object, &body, &manager, subresource.as_deref());
-
-        if let Some(seen) = seen.map(Object::<K>::new)
-            && self.is_applied(slot, wish, &seen, fields)
-        {
-            self.note_write(|| (call.step(), "not sent: nothing has changed".into()));
-            return Ok(seen.decode()?);
-        }
-        if let Some(version) = version {
-            call.body["metadata"]["resourceVersion"] = json!(version);
-        }
-        self.memory.lock().applied.remove(&slot);
-        let reply = self.send(Write::new(call)).await?;
-        let [uid, version] = [&*reply.metadata.uid, &reply.metadata.resource_version].map(stable_hash);
-        let (applied, mut memory) = (Applied { wish, uid, version, fields: fields(reply.value()) }, self.memory.lock());
-        let pass = memory.passes;
-        memory.applied.insert(slot, (applied, pass));
-        decode(&address, &reply)
-    }
-
-    fn is_applied<K>(&self, slot: u64, wish: u64, seen: &Object<K>, fields: impl Fn(&Value) -> Option<u64>) -> bool {
-        let mut memory = self.memory.lock();
-        let this_pass = memory.passes;
-        let Some((applied, pass)) = memory.applied.get_mut(&slot) else { return false };
-        *pass = this_pass;
-        let version = stable_hash(seen.resource_version());
-        let has_same_fields = || {
-            applied.fields.is_some() && applied.fields == seen.view_with_managed_fields().ok().as_ref().and_then(fields)
+        apply: &Arc<Apply>,
+        given: Precondition,
+        manager: Option<String>,
+    ) -> Result<Arc<Entry>> {
+        let Apply { address, role, reading, .. } = &**apply;
+        let reconciled = self.object_at(address);
+        // The reconciled object has a trigger of its own, with predicates.
+        let mut seen = match reconciled.as_ref().filter(|object| *object.resource() == address.resource) {
+            Some(object) => Some(object.entry.clone()),
+            None => {
+                self.get(address, Read { follows_unselected: *role != Role::Child, ..Read::whole(*reading) }).await?
+            }
         };
-        let is_applied = (applied.wish, applied.uid) == (wish, stable_hash(seen.uid()))
-            && (applied.version == version || has_same_fields());
-        if is_applied {
-            applied.version = version;
+        let manager = match manager {
+            Some(manager) => manager,
+            None => self.assign_manager(apply, &self.managers_of_child(apply, seen.as_ref()).await?),
+        };
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            if let (Role::Child, Some(existing)) = (role, &seen) {
+                self.check_may_control(apply, existing).await?;
+            }
+            if let Some(seen) = seen.as_ref().filter(|seen| self.is_satisfied(apply, &manager, seen)) {
+                let step = || apply.write(&manager, Value::Null, Precondition::None).to_string();
+                self.note_write(|| (step(), "not sent: nothing has changed".into()));
+                return Ok(seen.clone());
+            }
+            self.forget_apply(apply, &manager);
+            let version = seen.as_ref().map(|seen| seen.resource_version().to_owned());
+            let unchanged = seen.as_deref().map_or(Precondition::Absent, Precondition::unchanged);
+            let write = |body: Value, precondition: Precondition| apply.write(&manager, body, precondition);
+
+            // Each arm also gives whether no other writer can have come between `seen` and the reply.
+            let (outcome, is_next_state) = match role {
+                // A UID would not do: the server lets a status write through that has only a dead UID.
+                Role::Status => {
+                    let body = self.write_shared_conditions(apply, &manager).await?;
+                    (
+                        self.send(write(body, Precondition::unchanged(&self.object().entry)), Hints::default()).await,
+                        true,
+                    )
+                }
+                // The precondition ties the write to the state whose owner was checked.
+                Role::Child => (self.send(write(apply.body.clone(), unchanged), Hints::default()).await, true),
+                Role::Plain if given.resource_version().is_some() => {
+                    (self.send(write(apply.body.clone(), given.clone()), Hints::default()).await, false)
+                }
+                Role::Plain => {
+                    let uid = reconciled.as_ref().map(Object::uid).or(given.uid());
+                    let is_meant = uid.is_none() || uid == unchanged.uid();
+                    let first = async || self.send(write(apply.body.clone(), unchanged), Hints::default()).await;
+                    match if is_meant { Some(first().await) } else { None } {
+                        None | Some(Outcome::Conflict(_)) => {
+                            let write = write(apply.body.clone(), Precondition::of(uid.map(Into::into), None));
+                            (self.send(write, Hints { seen_version: version.clone(), generated: None }).await, false)
+                        }
+                        Some(outcome) => (outcome, true),
+                    }
+                }
+            };
+            match outcome {
+                Outcome::Conflict(error) if *role == Role::Child && attempts < MOST_ATTEMPTS => {
+                    seen = self.refresh_entry(address).await?;
+                    if seen.as_ref().map(|now| now.resource_version()) == version.as_deref() && version.is_some() {
+                        return Err(error);
+                    }
+                }
+                outcome => {
+                    let reply = outcome.into_result()?;
+                    let entry = reply.to_entry(address)?;
+                    let previous = is_next_state.then_some(version.as_deref());
+                    self.record_apply(apply, &manager, &entry, reply.value(), previous)?;
+                    return Ok(entry);
+                }
+            }
         }
-        is_applied
     }
 
-    async fn check_may_control(&self, address: &Address, existing: &Entry, adopts: bool) -> Result<()> {
+    /// The field managers that a plain apply must not use, since it would undo what `apply_child` has set.
+    async fn managers_of_child(&self, apply: &Apply, seen: Option<&Arc<Entry>>) -> Result<Vec<String>> {
+        let is_plain = apply.role == Role::Plain && apply.body["metadata"]["ownerReferences"].is_null();
+        let Some((child, owner)) = seen.filter(|_| is_plain).zip(self.try_object()) else { return Ok(Vec::new()) };
+        if child.controller().is_none_or(|controller| controller.uid != owner.uid()) {
+            return Ok(Vec::new());
+        }
+        let provenance = self.provenance(child).await?;
+        let owning = provenance.applies(None).filter(|entry| entry.owns_reference_to(owner.uid()));
+        Ok(owning.map(|entry| entry.manager.clone()).collect())
+    }
+
+    async fn check_may_control(&self, apply: &Apply, existing: &Arc<Entry>) -> Result<()> {
         let why = match existing.controller() {
-            Some(owner) if owner.uid == self.subject().uid() => return Ok(()),
-            Some(owner) => format!("it belongs to another {} {:?}", owner.kind, owner.name),
-            None if adopts => return self.confirm_may_adopt().await,
+            Some(controller) if controller.uid == self.object().uid() => return Ok(()),
+            Some(controller) => format!("it belongs to another {} {:?}", controller.kind, controller.name),
+            None if apply.adopts || self.was_child(apply, existing).await? => return self.confirm_may_adopt().await,
             None => "it exists already, and has no controller; `adopt` would allow that".into(),
         };
-        Err(Error::refused(format_args!("apply {address} as a child"), why))
+        Err(self.not_owned(&apply.address, &why))
+    }
+
+    /// Whether there is proof that an object with no controller was applied as a child of the reconciled object.
+    async fn was_child(&self, apply: &Apply, existing: &Arc<Entry>) -> Result<bool> {
+        if let Some(was_child) = self.remembers_as_child(apply, existing) {
+            return Ok(was_child);
+        }
+        let child = self.provenance(existing).await?;
+        let is_ours = |manager: &str| manager == apply.base_manager || self.controller.names.has_manager(manager);
+        // One that is older than its owner was left by an earlier owner of the same name.
+        let owner_created = super::managed_fields::Provenance::of(&self.object().entry)?.created();
+        Ok(child.applies(None).any(|entry| is_ours(&entry.manager)) && child.created() >= owner_created)
     }
 }

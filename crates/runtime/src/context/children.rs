@@ -1,12 +1,13 @@
-//! The objects that the one being reconciled controls.
+//! The objects that the reconciled object controls.
 
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::manifest::{check_can_own, owner_reference};
-use super::{Context, Kind, Pass, Target};
-use crate::cluster::{Error, Result, Selection};
+use super::{Context, Kind, Reconcile, Target};
+use crate::cluster::{Address, Error, ErrorKind, Result, Selection};
+use crate::events::Event;
 use crate::selector::LabelSelector;
 use crate::{Object, Query};
 
@@ -18,29 +19,10 @@ impl<T, S> Context<T, S> {
 }
 
 impl<T: Kind, S> Context<T, S> {
-    /// The objects of one kind that the one being reconciled controls, in the order of their keys.
+    /// The objects of one kind that the reconciled object controls, in the order of their keys. That includes
+    /// any that an edit has taken out of their kind's selectors.
     pub async fn children<K: Kind>(&self) -> Result<Vec<Object<K>>> {
-        self.children_of(&self.pass.subject()).await
-    }
-
-    /// Deletes the children of one kind that this pass has neither applied nor created, and gives how many.
-    ///
-    /// Call it after the last [`apply_child`](Self::apply_child) of that kind. Each is first read from the server.
-    /// A write through the [plain client](Self::client) spares no child.
-    pub async fn prune<K: Kind>(&self) -> Result<usize> {
-        let (owner, mut pruned) = (self.pass.subject(), 0);
-        for child in self.children::<K>().await? {
-            let address = Target::from(&child).address;
-            if child.is_deleting() || self.pass.kept.lock().contains(&address) {
-                continue;
-            }
-            let live = self.pass.refresh_entry(&address).await?;
-            if let Some(live) = live.filter(|live| live.controller().is_some_and(|other| other.uid == owner.uid())) {
-                self.delete(&Object::<K>::new(live)).if_unchanged().await?;
-                pruned += 1;
-            }
-        }
-        Ok(pruned)
+        self.children_of(&self.reconcile.object()).await
     }
 
     /// Adopts the orphans that a selector matches, releases the children that it does not, and gives those that remain.
@@ -52,7 +34,7 @@ impl<T: Kind, S> Context<T, S> {
         selector: &LabelSelector,
         eligible: impl Fn(&Object<K>) -> bool,
     ) -> Result<Vec<Object<K>>> {
-        let owner = self.pass.subject();
+        let owner = self.reconcile.object();
         if !owner.is_deleting() {
             let mut orphans = self.list::<K>(&Query::ownable_from(owner.namespace()).labels(selector.clone())).await?;
             orphans.retain(|object| object.controller().is_none() && !object.is_deleting() && eligible(object));
@@ -60,13 +42,13 @@ impl<T: Kind, S> Context<T, S> {
             strays.retain(|child| !selector.matches(&child.labels()) && eligible(child));
 
             for stray in &strays {
-                self.pass.release(&stray.into(), |now| !selector.matches(&now.labels)).await?;
+                self.reconcile.release(&stray.into(), |now| !selector.matches(&now.labels)).await?;
             }
             if !orphans.is_empty() {
-                self.pass.confirm_may_adopt().await?;
+                self.reconcile.confirm_may_adopt().await?;
             }
             for orphan in &orphans {
-                self.pass.adopt(&orphan.into(), |now| selector.matches(&now.labels)).await?;
+                self.reconcile.adopt(&orphan.into(), |now| selector.matches(&now.labels)).await?;
             }
         }
         let mut children = self.children::<K>().await?;
@@ -78,26 +60,37 @@ impl<T: Kind, S> Context<T, S> {
     /// or is being deleted.
     pub async fn adopt<K>(&self, orphan: impl Into<Target<K>>) -> Result<bool> {
         let orphan = orphan.into();
-        self.pass.confirm_may_adopt().await?;
-        self.pass.adopt(&orphan, |_| true).await
+        self.reconcile.confirm_may_adopt().await?;
+        self.reconcile.adopt(&orphan, |_| true).await
     }
 
-    /// Ceases to own an object, which then outlives the one being reconciled.
+    /// Ceases to own an object, which then outlives the reconciled object.
     pub async fn release<K>(&self, child: impl Into<Target<K>>) -> Result<()> {
-        self.pass.release(&child.into(), |_| true).await
+        self.reconcile.release(&child.into(), |_| true).await
     }
 }
 
-impl Pass {
+impl Reconcile {
     /// The orphans may be those of this very owner, whose deletion the cache has not seen. Adopting them would hand them
     /// to the garbage collector.
     pub(super) async fn confirm_may_adopt(&self) -> Result<()> {
-        let owner = self.subject();
+        let owner = self.object();
         let address = Target::from(&owner).address;
         match self.refresh(&address).await? {
             Some(live) if live.metadata.uid == owner.uid() && live.metadata.deletion_timestamp.is_none() => Ok(()),
-            _ => Err(Error::refused(format_args!("adopt for {address}"), "it has been deleted")),
+            _ => {
+                let error = Error::new(ErrorKind::NotFound, format_args!("adopt for {address}"), "it has been deleted");
+                self.remember(&error);
+                Err(error)
+            }
         }
+    }
+
+    /// Tells the owner's user, who must resolve it, that another object has the name of a child.
+    pub(super) fn not_owned(&self, child: &Address, why: &str) -> Error {
+        let error = Error::new(ErrorKind::NotOwned, format_args!("have {child} as a child"), why);
+        self.recorder.record_without_logging(&self.object(), Event::warning("ChildNotOwned", error.to_string()));
+        error
     }
 
     /// `still` is asked about the very state that is changed.
@@ -106,7 +99,7 @@ impl Pass {
         orphan: &Target<K>,
         still: impl Fn(&ObjectMeta) -> bool + Sync,
     ) -> Result<bool> {
-        let owner = self.subject();
+        let owner = self.object();
         check_can_own(&owner, &orphan.address)?;
         let reference: OwnerReference = serde_json::from_value(owner_reference(&owner)).expect("it has that form");
         let controller = |metadata: &ObjectMeta| {
@@ -128,7 +121,7 @@ impl Pass {
     }
 
     async fn release<K>(self: &Arc<Self>, child: &Target<K>, still: impl Fn(&ObjectMeta) -> bool + Sync) -> Result<()> {
-        let owner = self.subject();
+        let owner = self.object();
         let released = self.update_metadata(child, |metadata| {
             if still(metadata) {
                 metadata.owner_references.iter_mut().for_each(|owners| owners.retain(|other| other.uid != owner.uid()));

@@ -5,9 +5,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::manifest::set_controller;
-use super::send::{Write, decode};
-use super::{Context, Kind, Manifest, Pass, Target};
-use crate::cluster::{Address, Call, Error, Result, text};
+use super::read::Read;
+use super::send::{Hints, decode};
+use super::{Context, Kind, Manifest, Reconcile, Target};
+use crate::Object;
+use crate::cache::stable_hash;
+use crate::cluster::{Address, Error, Outcome, Precondition, Reply, Result, Verb, Write, text};
+use crate::key::GeneratedName;
 
 /// As the server does it: at most 63 characters, with a suffix that cannot spell a word.
 const SUFFIX_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
@@ -18,10 +22,10 @@ impl<T, S> Context<T, S> {
     /// Creates an object.
     ///
     /// For a `generateName`, the name is chosen here and not by the server. So if the reply is lost, the object is found,
-    /// or else is tried again under the same name, and is never made twice.
+    /// or else the same body is tried again under the same name, and is never made twice.
     pub async fn create<K: DeserializeOwned>(&self, object: impl Into<Manifest<K>>) -> Result<Arc<K>> {
-        let (address, body) = object.into().complete("create", &self.pass)?;
-        self.pass.create(address, body, false).await
+        let (address, body) = object.into().complete("create", &self.reconcile)?;
+        self.reconcile.create_and_decode(address, body).await
     }
 
     /// Posts to a subresource, such as `binding`, `eviction` or `token`, and gives the reply.
@@ -31,7 +35,7 @@ impl<T, S> Context<T, S> {
         name: &str,
         body: impl Serialize,
     ) -> Result<Value> {
-        self.send_to_subresource("create", target.into(), name, body).await
+        self.send_to_subresource(Verb::Create, target.into(), name, body).await
     }
 
     /// Puts a subresource, such as `scale`, and gives the reply. Only a `resourceVersion` in the body guards it.
@@ -41,79 +45,101 @@ impl<T, S> Context<T, S> {
         name: &str,
         body: impl Serialize,
     ) -> Result<Value> {
-        self.send_to_subresource("replace", target.into(), name, body).await
+        self.send_to_subresource(Verb::Replace, target.into(), name, body).await
     }
 
     async fn send_to_subresource<K>(
         &self,
-        verb: &'static str,
+        verb: fn(Value) -> Verb,
         target: Target<K>,
         name: &str,
         body: impl Serialize,
     ) -> Result<Value> {
-        let mut write = Write::to(target, verb, Value::Null);
-        write.call.subresource = Some(name.into());
-        write.call.body = serde_json::to_value(body).map_err(|error| Error::refused(write.call.step(), error))?;
-        let address = write.call.address.clone();
-        self.pass.send(write).await?.to_value(&address)
+        let address = target.address;
+        let body =
+            serde_json::to_value(body).map_err(|it| Error::invalid(format_args!("write {name} of {address}"), it))?;
+        let write =
+            Write { subresource: Some(name.into()), ..Write::new(address.clone(), verb(body), Precondition::None) };
+        self.reconcile.send(write, Hints::default()).await.into_result()?.to_value(&address)
     }
 }
 
 impl<T: Kind, S> Context<T, S> {
-    /// [Creates](Self::create) an object that the one being reconciled controls.
+    /// [Creates](Self::create) an object that the reconciled object controls. No [prune](Self::prune) deletes it.
     pub async fn create_child<K: DeserializeOwned>(&self, child: impl Into<Manifest<K>>) -> Result<Arc<K>> {
-        let (address, mut body) = child.into().complete("create", &self.pass)?;
-        set_controller(&mut body, &self.pass, &address)?;
-        self.pass.create(address, body, true).await
+        let (address, mut body) = child.into().complete("create", &self.reconcile)?;
+        set_controller(&mut body, &self.reconcile, &address)?;
+        self.reconcile.create_and_decode(address, body).await
+    }
+
+    /// Gives the object that has a child's name, and [creates the child](Self::create_child) only if there is none. It is
+    /// for content that must never change, such as a generated password.
+    ///
+    /// An object that has no controller, such as one that a user supplied or restored, is given as it is. The object is a
+    /// trigger, so it is made again if someone deletes it.
+    ///
+    /// # Errors
+    /// [`NotOwned`](super::ErrorKind::NotOwned), with a Warning Event on the owner, if the object has another controller.
+    pub async fn create_child_once<K>(&self, child: impl Into<Manifest<K>>) -> Result<Arc<K>>
+    where
+        K: DeserializeOwned + Send + Sync + 'static,
+    {
+        let reconcile = &self.reconcile;
+        let (address, mut body) = child.into().complete("create", reconcile)?;
+        if address.key.name().is_empty() {
+            return Err(Error::invalid(format_args!("create {} once", address.resource), "it needs a name"));
+        }
+        set_controller(&mut body, reconcile, &address)?;
+        let existing = match reconcile.get(&address, Read::whole(self.reading)).await? {
+            Some(existing) => existing,
+            None => match reconcile.create(address.clone(), body, None).await {
+                Outcome::Conflict(error) => reconcile.refresh_entry(&address).await?.ok_or(error)?,
+                outcome => return decode(&address, &outcome.into_result()?),
+            },
+        };
+        match existing.controller().filter(|controller| controller.uid != reconcile.object().uid()) {
+            Some(other) => {
+                Err(reconcile.not_owned(&address, &format!("it belongs to another {} {:?}", other.kind, other.name)))
+            }
+            None => Ok(Object::<K>::new(existing).decode()?),
+        }
     }
 }
 
-impl Pass {
-    async fn create<K: DeserializeOwned>(
-        self: &Arc<Self>,
-        mut address: Address,
-        mut body: Value,
-        is_child: bool,
-    ) -> Result<Arc<K>> {
-        let generate_name = address.key.name().is_empty().then(|| text(&body, "generateName").to_owned());
-        match generate_name.as_deref() {
-            // A review, such as a TokenReview, has no name and is not stored.
-            Some("") => {
-                let reply = self.host.cluster.server.send(&Call::new("create", address.clone(), body)).await?;
-                return decode(&address, &reply);
-            }
-            Some(prefix) => {
-                address = self.name_in_doubt(&address, prefix).unwrap_or_else(|| self.new_name(&address, prefix));
-                body["metadata"]["name"] = json!(address.key.name());
-            }
-            None => {}
-        }
-        if is_child {
-            self.kept.lock().insert(address.clone());
-        }
-        let reply =
-            self.send(Write { generate_name, ..Write::new(Call::new("create", address.clone(), body)) }).await?;
+impl Reconcile {
+    async fn create_and_decode<K: DeserializeOwned>(self: &Arc<Self>, address: Address, body: Value) -> Result<Arc<K>> {
+        let (address, reply) = self.create_with_any_name(address, body).await?;
         decode(&address, &reply)
     }
 
-    fn name_in_doubt(&self, unnamed: &Address, prefix: &str) -> Option<Address> {
-        let mut memory = self.memory.lock();
-        let pass = memory.passes;
-        let doubt = memory.doubts.iter_mut().find(|doubt| {
-            let is_alike =
-                doubt.address.resource == unnamed.resource && doubt.address.key.namespace() == unnamed.key.namespace();
-            is_alike && doubt.generate_name.as_deref() == Some(prefix) && doubt.reused_in < pass
-        })?;
-        doubt.reused_in = pass;
-        Some(doubt.address.clone())
+    async fn create_with_any_name(self: &Arc<Self>, address: Address, mut body: Value) -> Result<(Address, Reply)> {
+        if !address.key.name().is_empty() {
+            return Ok((address.clone(), self.create(address, body, None).await.into_result()?));
+        }
+        let prefix = text(&body, "generateName");
+        // A review, such as a TokenReview, has no name and is not stored.
+        if prefix.is_empty() {
+            let write = Write::new(address.clone(), Verb::Create(body), Precondition::None);
+            return Ok((address, self.cluster.server.write_without_lease(&write).await.into_result()?));
+        }
+        let generated = GeneratedName(stable_hash(&body));
+        let reused = self.key().state().writes.reuse_name(self.cluster.id, generated, self.number);
+        let address = reused.unwrap_or_else(|| self.generate_name(&address, prefix));
+        body["metadata"]["name"] = json!(address.key.name());
+        Ok((address.clone(), self.create(address, body, Some(generated)).await.into_result()?))
+    }
+
+    async fn create(self: &Arc<Self>, address: Address, body: Value, generated: Option<GeneratedName>) -> Outcome {
+        let write = Write::new(address, Verb::Create(body), Precondition::Absent);
+        self.send(write, Hints { seen_version: None, generated }).await
     }
 
     /// A sibling that already had the name would be taken for the new object.
-    fn new_name(&self, unnamed: &Address, prefix: &str) -> Address {
+    fn generate_name(&self, unnamed: &Address, prefix: &str) -> Address {
         let suffix = std::iter::repeat_with(|| char::from(SUFFIX_ALPHABET[fastrand::usize(..SUFFIX_ALPHABET.len())]));
         let name: String = prefix.chars().take(LONGEST_PREFIX).chain(suffix.take(SUFFIX_LENGTH)).collect();
         let address = Address::new(unnamed.resource.clone(), unnamed.key.namespace(), &name);
-        let is_taken = self.peek(&address, false).is_some() || self.kept.lock().contains(&address);
-        if is_taken { self.new_name(unnamed, prefix) } else { address }
+        let is_taken = self.peek(&address, false).is_some() || self.has_named(&address);
+        if is_taken { self.generate_name(unnamed, prefix) } else { address }
     }
 }

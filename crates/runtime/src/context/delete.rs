@@ -3,33 +3,15 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use serde_json::json;
 
-use super::send::Write;
-use super::{Context, Pass, Target};
-use crate::cluster::{Error, Result};
-
-/// What becomes of the objects that a deleted one owns.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub enum Propagation {
-    /// They are deleted after it. This is the default for every kind, even those for which the server's is `Orphan`.
-    #[default]
-    Background,
-    /// They are deleted before it.
-    Foreground,
-    /// They stay, and lose their reference to it.
-    Orphan,
-    /// As the object's own `orphan` or `foregroundDeletion` finalizer says, which any other choice removes. Without
-    /// either, it is the server's default for the kind.
-    #[serde(untagged)]
-    Unchanged,
-}
+use super::send::Hints;
+use super::{Context, Reconcile, Target};
+use crate::cluster::{Error, Outcome, Precondition, Propagation, Result, Verb, Write};
 
 /// A delete, which is sent when it is awaited. See [`Context::delete`].
 #[must_use = "nothing is deleted until this is awaited"]
 pub struct Deleting {
-    pass: Arc<Pass>,
+    reconcile: Arc<Reconcile>,
     target: Target<()>,
     propagation: Propagation,
     grace: Option<Duration>,
@@ -39,12 +21,15 @@ pub struct Deleting {
 impl<T, S> Context<T, S> {
     /// Deletes an object. It is no error if it has gone already, even if another has its name.
     pub fn delete<K>(&self, target: impl Into<Target<K>>) -> Deleting {
-        let (pass, target) = (self.pass.clone(), target.into().cast());
-        Deleting { pass, target, propagation: Propagation::default(), grace: None, if_unchanged: false }
+        Deleting::new(self.reconcile.clone(), target.into().cast())
     }
 }
 
 impl Deleting {
+    pub(super) fn new(reconcile: Arc<Reconcile>, target: Target<()>) -> Self {
+        Self { reconcile, target, propagation: Propagation::default(), grace: None, if_unchanged: false }
+    }
+
     /// What becomes of the objects that it owns.
     pub fn propagation(self, propagation: Propagation) -> Self {
         Self { propagation, ..self }
@@ -61,23 +46,20 @@ impl Deleting {
     }
 
     async fn run(self) -> Result<()> {
-        let Self { pass, target, propagation, grace, if_unchanged } = self;
-        let (address, uid) = (target.address.clone(), target.uid.clone());
-        if if_unchanged && target.version.is_none() {
-            return Err(Error::refused(format_args!("delete {address}"), "its version is not known"));
+        let Self { reconcile, target, propagation, grace, if_unchanged } = self;
+        let Target { address, uid, version, .. } = target;
+        if if_unchanged && version.is_none() {
+            return Err(Error::invalid(format_args!("delete {address}"), "its resourceVersion is not known"));
         }
-        let options = json!({
-            "preconditions": {"uid": uid, "resourceVersion": target.version.as_ref().filter(|_| if_unchanged)},
-            "propagationPolicy": propagation,
-            "gracePeriodSeconds": grace.map(|grace| grace.as_secs()),
-        });
-        match pass.send(Write::to(target, "delete", options)).await {
-            Err(error) if error.is_conflict() => match pass.refresh(&address).await? {
+        let precondition = Precondition::of(uid.clone(), version.clone().filter(|_| if_unchanged));
+        let write = Write::new(address.clone(), Verb::Delete { propagation, grace_period: grace }, precondition);
+        match reconcile.send(write, Hints { seen_version: version, generated: None }).await {
+            Outcome::Gone(_) => Ok(()),
+            Outcome::Conflict(error) => match reconcile.refresh(&address).await? {
                 Some(now) if uid.is_none_or(|uid| now.metadata.uid == uid) => Err(error),
                 _ => Ok(()),
             },
-            Err(error) if !error.is_not_found() => Err(error),
-            _ => Ok(()),
+            outcome => outcome.into_result().map(drop),
         }
     }
 }

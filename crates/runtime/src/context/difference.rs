@@ -72,7 +72,10 @@ fn rebase_items(mut unpaired: Vec<(&Value, &Value)>, edited: &[Value]) -> Result
         *paired = identity.and_then(|member| pair(&|old| old[member] == new[member], false));
     }
     // An item that looks new may be an edit of one that looks removed.
-    if pairs.contains(&None) && unpaired.iter().any(|(old, stored)| !holds(old, stored)) {
+    // A condition, though, never changes its type.
+    let is_doubtful =
+        |(paired, new): (&Option<_>, &Value)| paired.is_none() && new.get("status").and(new.get("type")).is_none();
+    if pairs.iter().zip(edited).any(is_doubtful) && unpaired.iter().any(|(old, stored)| !holds(old, stored)) {
         return Err(Lossy(Vec::new()));
     }
     let rebased = pairs.into_iter().zip(edited).map(|(paired, new)| {
@@ -100,16 +103,6 @@ pub(super) fn merge_patch(from: &Value, to: &Value) -> Value {
     Value::Object(changed.map(|key| (key.clone(), merge_patch(&from[key], &to[key]))).collect())
 }
 
-/// Whether two states differ only in members that `fields` has.
-pub(super) fn is_confined(before: &Value, after: &Value, fields: &Value) -> bool {
-    let Value::Object(fields) = fields else { return true };
-    let mut names = [before, after].into_iter().filter_map(Value::as_object).flat_map(Map::keys);
-    names.all(|name| match fields.get(name) {
-        Some(within) => is_confined(&before[name], &after[name], within),
-        None => before[name] == after[name] || canonical(&before[name]) == canonical(&after[name]),
-    })
-}
-
 /// Changes whenever an object changes in the fields that `body` applied, or its manager loses any of them. `None` if the
 /// object does not show all of them, as a Secret does not show its `stringData`.
 pub(super) fn fingerprint(object: &Value, body: &Value, manager: &str, subresource: Option<&str>) -> Option<u64> {
@@ -128,6 +121,13 @@ fn project(object: &Value, body: &Value) -> Option<Value> {
             .collect::<Option<_>>()
             .map(Value::Object),
         Value::Object(members) if !members.is_empty() => None,
+        // Other writers' conditions are none of this apply's concern.
+        Value::Array(ours)
+            if !ours.is_empty() && ours.iter().all(|it| it.get("status").and(it.get("type")).is_some()) =>
+        {
+            let stored = object.as_array().into_iter().flatten();
+            Some(stored.filter(|it| ours.iter().any(|own| own["type"] == it["type"])).map(canonical).collect())
+        }
         _ => Some(canonical(object)),
     }
 }

@@ -1,11 +1,10 @@
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::read::Read;
-use super::{Context, Kind, Name, Pass};
+use super::{Context, Kind, Name, Reconcile};
 use crate::cache::Entry;
 use crate::cluster::{Address, Result};
 use crate::{Object, ResourceType};
@@ -23,7 +22,7 @@ pub(super) struct Expectation {
 }
 
 impl<T, S> Context<T, S> {
-    /// Holds this key back until an object meets a condition, or the time is up. It is for a change that this pass has
+    /// Holds this key back until an object meets a condition, or the time is up. It is for a change that this reconcile has
     /// asked someone else to make, such as a cloud API that will add a Node, and must not ask for twice.
     ///
     /// The condition gets `None` while the object does not exist. The key runs once all of its conditions are met, or its
@@ -34,32 +33,36 @@ impl<T, S> Context<T, S> {
         condition: impl Fn(Option<&Object<K>>) -> bool + Send + Sync + 'static,
         timeout: Duration,
     ) -> Result<()> {
-        self.pass.memory.lock().expectations.push(Expectation {
-            address: self.pass.locate("expect", ResourceType::of::<K>(), name.into())?,
+        let expectation = Expectation {
+            address: self.reconcile.locate("expect", ResourceType::of::<K>(), name.into())?,
             read: Self { reading: super::Reading::Tracked, ..self.clone() }.terms::<K>(None),
             is_met: Arc::new(move |entry| condition(entry.map(Object::new).as_ref())),
             deadline: Instant::now() + timeout.min(LONGEST_WAIT),
-        });
+        };
+        self.reconcile.retained.lock().expectations.push(expectation);
         Ok(())
     }
 }
 
-impl Pass {
-    /// How much longer the key must wait, if it must. Whatever it waits for wakes it.
+impl Reconcile {
+    /// How much longer the key must wait, if it must. Whatever it waits for triggers it.
     pub(crate) async fn unmet_expectation(&self) -> Result<Option<Duration>> {
         loop {
-            let Some(Expectation { address, read, is_met, deadline }) = self.memory.lock().expectations.last().cloned()
+            let Some(Expectation { address, read, is_met, deadline }) =
+                self.retained.lock().expectations.last().cloned()
             else {
                 return Ok(None);
             };
             let left = deadline - Instant::now();
             if left.is_zero() {
-                tracing::warn!(controller = self.host.name, "{address} did not come to the expected state in time");
+                tracing::warn!(
+                    controller = self.controller.names.name,
+                    "{address} did not come to the expected state in time"
+                );
             } else if !is_met(self.get(&address, read).await?) {
-                self.is_held.store(true, Ordering::Relaxed);
                 return Ok(Some(left.min(LOOK_AGAIN)));
             }
-            self.memory.lock().expectations.pop();
+            self.retained.lock().expectations.pop();
         }
     }
 }

@@ -1,22 +1,26 @@
 //! What a reconciler reads and writes through.
 
-mod abroad;
 mod answer;
+mod applied;
 mod apply;
-mod authorship;
 mod children;
+mod conditions;
 mod create;
 mod delete;
 pub(crate) mod difference;
 mod dynamic;
 mod expect;
+mod fleet;
+mod identity;
+mod managed_fields;
 mod manifest;
-mod memory;
 mod operation;
-mod pass;
 mod patch;
 mod plain_client;
+mod prune;
 mod read;
+mod reconcile;
+mod retained;
 mod send;
 mod slow_start;
 mod status;
@@ -27,40 +31,43 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 pub use self::apply::Applying;
-pub use self::delete::{Deleting, Propagation};
+pub use self::delete::Deleting;
+pub(crate) use self::identity::{Identity, Names};
 pub use self::manifest::Manifest;
-pub(crate) use self::memory::Memory;
-pub(crate) use self::pass::{Host, Pass, Warrant, Written};
-pub use self::patch::{Patch, Patching};
+pub use self::patch::Patching;
 use self::read::Reading;
+pub(crate) use self::reconcile::{LeaseScope, Reconcile};
+pub(crate) use self::retained::Retained;
 pub use self::slow_start::slow_start;
 pub(crate) use self::trail::Trail;
 pub use self::update::Updating;
 use crate::Object;
-pub use crate::cluster::{Error, Indexer, Kind, Name, Target};
+pub use crate::cluster::{Error, ErrorKind, Indexer, Kind, Name, Patch, Propagation, Target};
 use crate::events::{Event, Recorder};
 
-/// A reconciler's way to the cluster, for one pass over an object of kind `T`. `S` is the controller's own state.
+/// A reconciler's access to the cluster, for one reconcile of an object of kind `T`. `S` is the controller's own state.
 ///
-/// **Reading subscribes.** Whatever a pass reads, even an object that is absent, wakes its key when it changes. A pass
-/// that succeeds replaces the key's reads, and one that fails adds to them.
+/// **Reading subscribes.** Whatever a reconcile reads, even an object that is absent, triggers its key when it changes. A
+/// reconcile that succeeds replaces the key's reads, and one that fails adds to them.
 ///
 /// **Writes are seen.** Every read shows every write that was made through a context of the same manager, without
-/// waiting for the watch. A write goes on to its end even if its pass is cancelled, and fails after 20 seconds. If its
-/// outcome is unknown, the server is asked before the key runs again.
+/// waiting for the watch. A write goes on to its end even if its reconcile is cancelled, and fails after 65 seconds. If
+/// its outcome is unknown, the server is asked before the key is reconciled again.
 ///
-/// The first read of a kind starts its informer. The pass is then cancelled where it waits, and begins again when the
-/// cache has synced. That counts as no failure, and holds no worker.
+/// **No field is dropped.** The server refuses a write that has a field which it does not know.
+///
+/// The first read of a kind starts its informer. The reconcile is then cancelled where it waits, and begins again when
+/// the cache has synced. That counts as no failure, and holds no worker.
 pub struct Context<T, S = ()> {
-    pass: Arc<Pass>,
+    reconcile: Arc<Reconcile>,
     state: Arc<S>,
     reading: Reading,
-    subject: PhantomData<fn() -> T>,
+    kind: PhantomData<fn() -> T>,
 }
 
 impl<T, S> Context<T, S> {
-    pub(crate) fn new(pass: Arc<Pass>, state: Arc<S>) -> Self {
-        Self { pass, state, reading: Reading::Tracked, subject: PhantomData }
+    pub(crate) fn new(reconcile: Arc<Reconcile>, state: Arc<S>) -> Self {
+        Self { reconcile, state, reading: Reading::Tracked, kind: PhantomData }
     }
 
     /// The state that was given to the controller.
@@ -68,13 +75,13 @@ impl<T, S> Context<T, S> {
         &self.state
     }
 
-    /// The same context, but its reads wake no one.
+    /// The same context, but its reads trigger nothing.
     #[must_use]
     pub fn untracked(&self) -> Self {
         Self { reading: Reading::Untracked, ..self.clone() }
     }
 
-    /// The same context, but its reads go to the server, start no informer, and wake no one.
+    /// The same context, but its reads go to the server, start no informer, and trigger nothing.
     #[must_use]
     pub fn live(&self) -> Self {
         Self { reading: Reading::Live, ..self.clone() }
@@ -82,35 +89,40 @@ impl<T, S> Context<T, S> {
 
     /// A plain client, for code that has not been ported yet.
     ///
-    /// Its reads are no triggers, and its requests have no deadline. Its writes are not seen until the watch brings them,
-    /// unless you pass them to [`saw_write`](Self::saw_write); their echoes cut a back-off short; and a create whose
-    /// reply is lost may be made twice. Its writes fail once the Lease is in doubt, and in a dry run.
-    /// [`prune`](Self::prune) does not spare what it wrote.
+    /// Its reads are no triggers. Its writes are not seen until the watch brings them, unless you pass them to
+    /// [`saw_write`](Self::saw_write); their events end a back-off; and a create whose reply is lost may be made twice. Its
+    /// writes fail once the Lease is in doubt, and in a dry run.
     pub fn client(&self) -> kube::Client {
-        self.pass.plain_client()
+        self.reconcile.plain_client()
+    }
+
+    /// Whether the manager was built for a [dry run](crate::manager::Builder::dry_run). A reconciler must ask before it
+    /// changes anything outside the cluster.
+    pub fn is_dry_run(&self) -> bool {
+        self.reconcile.is_dry_run()
     }
 
     /// Records Events about any object, in the controller's name.
     pub fn recorder(&self) -> &Recorder {
-        &self.pass.recorder
+        &self.reconcile.recorder
     }
 }
 
 impl<T: Kind, S> Context<T, S> {
-    /// The object being reconciled, with this pass's own writes to it. A [view](Object::view) of it can have fields that
+    /// The reconciled object, with this reconcile's own writes to it. A [view](Object::view) of it can have fields that
     /// `T` lacks.
     pub fn object(&self) -> Object<T> {
-        Object::new(self.pass.subject().entry)
+        Object::new(self.reconcile.object().entry)
     }
 
-    /// Records an Event about the object being reconciled. It never waits.
+    /// Records an Event about the reconciled object. It never waits.
     pub fn record(&self, event: Event) {
-        self.recorder().record(&self.pass.subject(), event);
+        self.recorder().record(&self.reconcile.object(), event);
     }
 }
 
 impl<T, S> Clone for Context<T, S> {
     fn clone(&self) -> Self {
-        Self { pass: self.pass.clone(), state: self.state.clone(), ..*self }
+        Self { reconcile: self.reconcile.clone(), state: self.state.clone(), ..*self }
     }
 }

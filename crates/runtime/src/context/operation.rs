@@ -1,41 +1,27 @@
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::hash::Hash;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::Context;
+use super::{Context, Reconcile};
 use crate::cache::stable_hash;
-use crate::cluster::Waking;
-
-pub(super) struct Operation {
-    id: u64,
-    /// The last pass to ask for it.
-    pass: u64,
-    ending: Arc<Mutex<Option<Ending>>>,
-    task: AbortOnDropHandle<()>,
-}
-
-enum Ending {
-    Done(Arc<dyn Any + Send + Sync>),
-    Failed(Box<dyn Any + Send>),
-    Panicked(Box<dyn Any + Send>),
-}
+use crate::cluster::{KeyEvent, Reader};
+use crate::key::{Finished, Request};
 
 impl<T, S> Context<T, S> {
     /// Runs something long, such as a backup, outside the workers and their time-out. It gives `None` while that runs,
-    /// and wakes the key when it ends. A pass should then return, and make the same call next time.
+    /// and triggers the key when it ends. A reconcile should then return, and make the same call next time.
     ///
-    /// A key runs one operation at a time. `id` says what it is for, such as a generation. One that a pass asks for first
+    /// A key runs one operation at a time. `id` says what it is for, such as a generation. One that a reconcile asks for first
     /// cancels another that is running; one that it asks for later waits its turn. Deleting the object cancels it too,
-    /// and so does giving up the Lease.
+    /// and so does giving up the Lease. The cleanup of a finalizer waits for the writes of a cancelled operation. A dry run
+    /// starts none.
     ///
-    /// A result is kept for as long as passes ask for it. An error is given once, and the next call starts again; the key's
+    /// A result is kept for as long as reconciles ask for it. An error is given once, and the next call starts again; the key's
     /// back-off keeps growing meanwhile.
     ///
     /// ```
@@ -59,75 +45,55 @@ impl<T, S> Context<T, S> {
         R: Send + Sync + 'static,
         E: Send + 'static,
     {
-        let (id, memory) = (stable_hash((id, TypeId::of::<(R, E)>())), &self.pass.memory);
-        let mut remembered = memory.lock();
-        let pass = remembered.passes;
-        let ending =
-            remembered.operation.as_ref().filter(|running| running.id == id).and_then(|same| same.ending.lock().take());
-        remembered.operation.take_if(|_| ending.is_some());
-        match ending {
-            Some(Ending::Done(result)) => _ = remembered.results.insert(id, (result, pass)),
-            Some(Ending::Failed(error)) => return Err(*error.downcast().expect("the id includes the type")),
-            Some(Ending::Panicked(panic)) => resume_unwind(panic),
-            None => {}
-        }
-        if let Some((result, used)) = remembered.results.get_mut(&id) {
-            *used = pass;
-            return Ok(result.clone().downcast().ok());
-        }
-        self.pass.awaits_operation.store(true, Ordering::Relaxed);
-        match &mut remembered.operation {
-            Some(running) if running.id == id || running.pass == pass => running.pass = pass,
-            other => {
-                let earlier = other.take();
-                // `start` may use this very context.
-                drop(remembered);
-                let launched = self.launch(id, pass, start(), earlier);
-                memory.lock().operation = Some(launched);
+        let reconcile = &self.reconcile;
+        let id = stable_hash((id, TypeId::of::<(R, E)>()));
+        let latest = reconcile.retained.lock().latest;
+        let request = reconcile.key().state().operations.request(id, latest);
+        match request {
+            Request::Finished(Finished::Done(result)) => return Ok(result.downcast().ok()),
+            Request::Finished(Finished::Failed(error)) => {
+                return Err(*error.downcast().expect("the id includes the type"));
+            }
+            Request::Finished(Finished::Panicked(panic)) => resume_unwind(panic),
+            Request::Pending => {}
+            Request::Start if reconcile.is_dry_run() => tracing::info!("dry run: would start an operation"),
+            Request::Start => {
+                // A panic in `start` must end the operation too, or the key would wait for it for ever.
+                let work = std::panic::catch_unwind(AssertUnwindSafe(start));
+                reconcile.launch(id, latest, async move {
+                    match async { AssertUnwindSafe(work?).catch_unwind().await }.await {
+                        Ok(Ok(result)) => Finished::Done(Arc::new(result)),
+                        Ok(Err(error)) => Finished::Failed(Box::new(error)),
+                        Err(panic) => Finished::Panicked(panic),
+                    }
+                });
             }
         }
+        reconcile.calls.lock().awaits_operation = true;
         Ok(None)
-    }
-
-    fn launch<R: Send + Sync + 'static, E: Send + 'static>(
-        &self,
-        id: u64,
-        pass: u64,
-        work: impl Future<Output = Result<R, E>> + Send + 'static,
-        earlier: Option<Box<Operation>>,
-    ) -> Box<Operation> {
-        let (ending, waker) = (Arc::new(Mutex::new(None)), self.pass.memory.waker.clone());
-        let (shared, tenure) = (ending.clone(), self.pass.tenure.clone());
-        let run = async move {
-            if let Some(earlier) = earlier {
-                earlier.cancel().await;
-            }
-            // A shard would otherwise wait for it, however long it is.
-            let outcome = tokio::select! {
-                biased;
-                () = tenure.closed() => return,
-                outcome = tenure.while_sure(AssertUnwindSafe(work).catch_unwind()) => outcome,
-            };
-            let Some(outcome) = outcome else { return };
-            *shared.lock() = Some(match outcome {
-                Ok(Ok(result)) => Ending::Done(Arc::new(result)),
-                Ok(Err(error)) => Ending::Failed(Box::new(error)),
-                Err(panic) => Ending::Panicked(panic),
-            });
-            waker.wake(Waking::outside("its operation ended"));
-        };
-        Box::new(Operation { id, pass, ending, task: AbortOnDropHandle::new(tokio::spawn(run.in_current_span())) })
     }
 }
 
-impl Operation {
-    pub(super) async fn cancel(self) {
-        self.task.abort();
-        _ = self.task.await;
-    }
-
-    /// One that is still running is left to finish.
-    pub(super) fn is_abandoned(&self, latest_pass: u64) -> bool {
-        self.pass != latest_pass && self.ending.lock().is_some()
+impl Reconcile {
+    fn launch(&self, id: u64, started_in: u64, work: impl Future<Output = Finished> + Send + 'static) {
+        let (key, term) = (self.key().clone(), self.lease.term.clone());
+        let earlier = self.retained.lock().operation.take();
+        let run = async move {
+            if let Some(earlier) = earlier {
+                earlier.abort();
+                _ = earlier.await;
+            }
+            key.wait_for_writes(|number| number < started_in).await;
+            // A shard would otherwise wait for it, however long it is.
+            let finished = tokio::select! {
+                biased;
+                () = term.closed() => None,
+                finished = term.while_sure(work) => finished,
+            };
+            if finished.is_some_and(|finished| key.state().operations.finish(id, started_in, finished)) {
+                key.notify(KeyEvent::Other("its operation ended"));
+            }
+        };
+        self.retained.lock().operation = Some(AbortOnDropHandle::new(tokio::spawn(run.in_current_span())));
     }
 }

@@ -1,24 +1,30 @@
-//! Holds a plain client to the rules of a pass.
+//! Holds a plain client to the rules of a reconcile.
 
 use std::sync::Arc;
 
 use http::{Method, Request};
 use kube::client::Body;
+use percent_encoding::percent_decode_str;
 use tower::BoxError;
 
-use super::Pass;
+use super::Reconcile;
+use super::reconcile::object_id;
+use super::send::InFlight;
+use crate::key::Effect;
 
-impl Pass {
+impl Reconcile {
     pub(super) fn plain_client(&self) -> kube::Client {
-        let (client, is_dry_run) = (self.host.cluster.server.client.clone(), self.is_dry_run);
-        if self.tenure.is_sure() && self.tenure.since.is_none() && !is_dry_run {
-            return client;
-        }
-        let (namespace, shared) = (client.default_namespace().to_owned(), Arc::new((client, self.tenure.clone())));
+        let client = self.cluster.server.client.clone();
+        let namespace = client.default_namespace().to_owned();
+        let (term, key, number) = (self.lease.term.clone(), self.key().clone(), self.number);
+        let calls = Arc::downgrade(&self.calls);
+        let is_dry_run = self.is_dry_run();
         let send = move |request: Request<Body>| {
-            let shared = shared.clone();
+            if let Some((calls, id)) = calls.upgrade().zip(object_in(request.uri().path())) {
+                calls.lock().name(id);
+            }
+            let (client, term, key) = (client.clone(), term.clone(), key.clone());
             async move {
-                let (client, tenure) = &*shared;
                 // `exec` begins as a GET.
                 if request.method() == Method::GET && !request.headers().contains_key(http::header::UPGRADE) {
                     return Ok(client.send(request).await?);
@@ -26,9 +32,30 @@ impl Pass {
                 if is_dry_run {
                     return Err(BoxError::from("a plain client cannot write in a dry run"));
                 }
-                Ok(tenure.while_sure(client.send(request)).await.ok_or_else(|| tenure.doubt())??)
+                let in_flight = InFlight::begin(&key, number)?;
+                // A task, so that a cleanup waits for the request even if its caller is cancelled.
+                let exchange = tokio::spawn(async move {
+                    let _in_flight = in_flight;
+                    let response =
+                        term.while_sure(tokio::time::timeout(crate::cluster::DEADLINE, client.send(request))).await;
+                    key.state().writes.done(None, &Effect::Unattributed);
+                    Ok(response.ok_or_else(|| term.doubt())???)
+                });
+                exchange.await?
             }
         };
         kube::Client::new(tower::service_fn(send), namespace)
     }
+}
+
+/// The object that a request's path names.
+fn object_in(path: &str) -> Option<u64> {
+    let segments = Vec::from_iter(path.split('/').skip(1));
+    let (["api", _, rest @ ..] | ["apis", _, _, rest @ ..]) = &segments[..] else { return None };
+    let (namespace, plural, name) = match rest {
+        ["namespaces", namespace, plural, name, ..] => (*namespace, plural, name),
+        [plural, name, ..] => ("", plural, name),
+        _ => return None,
+    };
+    Some(object_id(plural, namespace, &percent_decode_str(name).decode_utf8_lossy()))
 }

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::answer::Origin;
 use super::{Context, Indexer, Kind, Name, Target};
-use crate::cluster::{Call, Error, Lens, Result, Selection};
-use crate::informer::State;
+use crate::cluster::{Error, ErrorKind, Projection, Result, Selection};
+use crate::informer::{Failure, State};
 use crate::{Object, ObjectKey, Query, ResourceType};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,12 +20,17 @@ pub(super) enum Reading {
 #[derive(Clone, Copy)]
 pub(super) struct Read {
     pub(super) reading: Reading,
-    pub(super) lens: Option<Lens>,
+    pub(super) projection: Option<Projection>,
     pub(super) metadata_is_enough: bool,
+    /// Whether an object that its kind's cache leaves out must be a trigger too.
+    pub(super) follows_unselected: bool,
 }
 
 impl<T, S> Context<T, S> {
-    /// Reads one object.
+    /// Reads one object. A change to it is a trigger, even while it is absent.
+    ///
+    /// An object that its kind's selectors leave out is read from the server, and watched by its metadata. One in a
+    /// namespace outside the scope cannot be watched, so the reconcile is repeated every minute instead.
     pub async fn get<K: Kind>(&self, name: impl Into<Name<'_>>) -> Result<Option<Arc<K>>> {
         Ok(self.find::<K>(name.into(), None).await?.map(|object| object.decode()).transpose()?)
     }
@@ -35,7 +40,7 @@ impl<T, S> Context<T, S> {
         &self,
         name: impl Into<Name<'_>>,
     ) -> Result<Option<V>> {
-        Ok(self.find::<K>(name.into(), Some(Lens::view::<V>())).await?.map(|object| object.view()).transpose()?)
+        Ok(self.find::<K>(name.into(), Some(Projection::view::<V>())).await?.map(|object| object.view()).transpose()?)
     }
 
     /// Finds objects by namespace and labels, in the order of their keys.
@@ -50,7 +55,8 @@ impl<T, S> Context<T, S> {
         &self,
         query: &Query,
     ) -> Result<Vec<(ObjectKey, V)>> {
-        let objects = self.select::<K>(&query.applied_to(&ResourceType::of::<K>()), Some(Lens::view::<V>())).await?;
+        let objects =
+            self.select::<K>(&query.applied_to(&ResourceType::of::<K>()), Some(Projection::view::<V>())).await?;
         objects.iter().map(|object| Ok((object.key(), object.view()?))).collect()
     }
 
@@ -63,56 +69,72 @@ impl<T, S> Context<T, S> {
 
     /// Whether the server serves a kind that is [optional](crate::manager::Caching::optional).
     pub async fn is_installed<K: Kind>(&self) -> Result<bool> {
-        let (resource, read) = (ResourceType::of::<K>(), self.terms::<K>(None));
-        let origin = self.pass.origin(&resource, None, read).await.map_err(|error| match error.is_not_found() {
-            true => {
-                Error::refused(format_args!("read {resource}"), "it is missing, and its `Caching` is not `optional`")
+        let resource = ResourceType::of::<K>();
+        let origin = self.reconcile.origin(&resource, None, self.terms::<K>(None)).await.map_err(|error| {
+            let why = "it is missing, and its `Caching` is not `optional`";
+            match error.kind() {
+                ErrorKind::NotServed => Error::new(ErrorKind::NotServed, format_args!("read {resource}"), why),
+                _ => error,
             }
-            false => error,
         });
         Ok(match origin? {
             Origin::Cache(cache) | Origin::ServerWatchedBy(cache) => {
                 !matches!(cache.informer.state(), State::Absent(_))
             }
-            Origin::Server => !crate::source::Source::is_uninstalled(&self.client(), &resource).await,
+            Origin::Elsewhere | Origin::Server => {
+                !crate::source::Source::is_uninstalled(&self.reconcile.cluster.server.client, &resource).await
+            }
             Origin::Nowhere => false,
         })
+    }
+
+    /// Why a cache that this reconcile has read so far may be missing changes, if any may be. That includes the cache of
+    /// the reconciled object. The key is then requeued when the cache is live again.
+    ///
+    /// Ask before you act on an absence in a way that cannot be undone.
+    pub fn stale_cache(&self) -> Option<Failure> {
+        self.reconcile.stale_cache()
     }
 
     /// Whether the manager's scope for a kind takes in a namespace. A controller of Namespaces is given them all, and
     /// can ask this before it acts within one.
     pub fn is_in_scope<K: Kind>(&self, namespace: &str) -> bool {
-        self.pass.host.cluster.namespaces(&ResourceType::of::<K>()).is_none_or(|names| names.contains(namespace))
+        self.reconcile.cluster.namespaces(&ResourceType::of::<K>()).is_none_or(|names| names.contains(namespace))
     }
 
     /// Reads a subresource, such as `scale`, from the server. This is no trigger.
     pub async fn subresource<K>(&self, target: impl Into<Target<K>>, name: &str) -> Result<Value> {
-        let call = Call { subresource: Some(name.into()), ..Call::new("get", target.into().address, Value::Null) };
-        self.pass.host.cluster.server.send(&call).await?.to_value(&call.address)
+        let address = target.into().address;
+        self.reconcile.name(&address);
+        self.reconcile.cluster.server.read(&address, Some(name)).await?.to_value(&address)
     }
 
-    async fn find<K: Kind>(&self, name: Name<'_>, lens: Option<Lens>) -> Result<Option<Object<K>>> {
-        let address = self.pass.locate("get", ResourceType::of::<K>(), name)?;
-        Ok(self.pass.get(&address, self.terms::<K>(lens)).await?.map(Object::new))
+    async fn find<K: Kind>(&self, name: Name<'_>, projection: Option<Projection>) -> Result<Option<Object<K>>> {
+        let address = self.reconcile.locate("get", ResourceType::of::<K>(), name)?;
+        Ok(self.reconcile.get(&address, self.terms::<K>(projection)).await?.map(Object::new))
     }
 
     pub(super) async fn select<K: Kind>(
         &self,
         selection: &dyn Selection,
-        lens: Option<Lens>,
+        projection: Option<Projection>,
     ) -> Result<Vec<Object<K>>> {
-        let mut found = self.pass.select(&ResourceType::of::<K>(), selection, self.terms::<K>(lens)).await?;
+        let mut found = self.reconcile.select(&ResourceType::of::<K>(), selection, self.terms::<K>(projection)).await?;
         found.sort_unstable_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
         Ok(found.into_iter().map(Object::new).collect())
     }
 
-    pub(super) fn terms<K: Kind>(&self, lens: Option<Lens>) -> Read {
-        Read { reading: self.reading, lens, metadata_is_enough: K::metadata_api() }
+    pub(super) fn terms<K: Kind>(&self, projection: Option<Projection>) -> Read {
+        Read { projection, ..Read::new(self.reading, K::metadata_api()) }
     }
 }
 
 impl Read {
+    pub(super) fn new(reading: Reading, metadata_is_enough: bool) -> Self {
+        Self { reading, projection: None, metadata_is_enough, follows_unselected: true }
+    }
+
     pub(super) fn whole(reading: Reading) -> Self {
-        Self { reading, lens: None, metadata_is_enough: false }
+        Self::new(reading, false)
     }
 }

@@ -1,86 +1,109 @@
-//! The path of every write: send it, then make reads show what became of it.
+//! The path of every write: send it, then give its outcome to the overlay and to the key's state.
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-
-use super::{Context, Pass, Target, trail};
-use crate::Object;
-use crate::cache::Entry;
-use crate::cluster::{Address, Call, Error, Outcome, Reply, Result, Stamp, text};
+use tokio::time::Instant;
 use tracing::Instrument;
 
-/// A write that may or may not have taken effect.
-pub(super) struct Doubt {
-    pub(super) address: Address,
-    /// For a create under a name that was made up from this prefix. It is tried again under the same name.
-    pub(super) generate_name: Option<String>,
-    /// The pass in which it arose.
-    pub(super) pass: u64,
-    /// The last pass to take its name.
-    pub(super) reused_in: u64,
+use super::{Context, Reconcile, Target, trail};
+use crate::Object;
+use crate::cache::Entry;
+use crate::cluster::{Address, Error, ErrorKind, Observed, Outcome, Precondition, Reply, Result, Verb, Write, text};
+use crate::key::{Effect, GeneratedName, Key, UnknownWrite};
+
+/// What the caller knows about a write beyond its request.
+#[derive(Clone, Default)]
+pub(super) struct Hints {
+    /// A resourceVersion that the object has had.
+    pub(super) seen_version: Option<String>,
+    pub(super) generated: Option<GeneratedName>,
 }
 
-/// A request that changes an object.
-pub(super) struct Write {
-    pub(super) call: Call,
-    /// The UID and version of the object, as far as the writer knows them.
-    pub(super) known: [Option<String>; 2],
-    pub(super) generate_name: Option<String>,
-}
-
-impl Write {
-    pub(super) fn new(call: Call) -> Self {
-        Self { call, known: [None, None], generate_name: None }
-    }
-
-    pub(super) fn to<K>(target: Target<K>, verb: &'static str, body: Value) -> Self {
-        Self { known: [target.uid, target.version], ..Self::new(Call::new(verb, target.address, body)) }
-    }
-}
+/// Counts as a write in flight until it is dropped.
+pub(super) struct InFlight(Arc<Key>, u64);
 
 impl<T, S> Context<T, S> {
     /// Makes reads show a write or delete that was made some other way, by reading its object from the server.
     pub async fn saw_write<K>(&self, object: impl Into<Target<K>>) -> Result<()> {
-        self.pass.refresh(&object.into().address).await.map(drop)
+        let address = object.into().address;
+        self.reconcile.name(&address);
+        self.reconcile.refresh(&address).await.map(drop)
     }
 }
 
-impl Pass {
-    /// A task of its own, so that the outcome is noted even if the reconcile is cancelled.
-    pub(super) async fn send(self: &Arc<Self>, mut write: Write) -> Result<Reply> {
-        if write.call.verb != "delete" {
-            write.call.field_manager.get_or_insert_with(|| self.host.field_manager.clone());
-        }
-        let (this, step) = (self.clone(), write.call.step());
-        let task = self.in_flight.spawn(async move { this.carry_out(write).await }.in_current_span());
-        task.await.unwrap_or_else(|error| Err(Error::refused(step, error)))
+impl InFlight {
+    pub(super) fn begin(key: &Arc<Key>, reconcile: u64) -> std::result::Result<Self, &'static str> {
+        let is_allowed = key.state().writes.begin(reconcile);
+        let refusal = "the reconcile that this context came from is over, and its object is being deleted or has gone";
+        is_allowed.then(|| Self(key.clone(), reconcile)).ok_or(refusal)
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.end_write(self.1);
+    }
+}
+
+impl Reconcile {
+    /// It runs in a task of its own, so that the outcome is recorded even if the reconcile is cancelled.
+    pub(super) async fn send(self: &Arc<Self>, mut write: Write, hints: Hints) -> Outcome {
+        write.field_manager.get_or_insert_with(|| self.controller.names.field_manager.clone());
+        write.is_dry_run = self.is_dry_run();
+        self.name(&write.address);
+        let step = write.to_string();
+        let in_flight = match InFlight::begin(self.key(), self.number) {
+            Ok(in_flight) => in_flight,
+            Err(why) => return Outcome::Refused(Error::new(ErrorKind::Cancelled, step, why)),
+        };
+        let this = self.clone();
+        let task = async move {
+            let _in_flight = in_flight;
+            this.carry_out(&write, &hints).await
+        };
+        let outcome = tokio::spawn(task.in_current_span()).await;
+        let outcome = outcome.unwrap_or_else(|error| Outcome::Unknown(Error::new(ErrorKind::NoAnswer, step, error)));
+        outcome.error().inspect(|error| self.remember(error));
+        outcome
     }
 
-    /// Asks the server about earlier writes whose outcome is unknown, so that this pass does not act without them.
-    pub(crate) async fn settle_doubts(&self) -> Result<()> {
-        let addresses: Vec<_> = self.memory.lock().doubts.iter().map(|doubt| doubt.address.clone()).collect();
-        for address in addresses {
-            let may_yet_appear = match self.refresh(&address).await {
-                Err(error) if error.is_in_doubt() => return Err(error),
-                found => !matches!(found, Ok(Some(_))),
-            };
-            self.memory
-                .lock()
-                .doubts
-                .retain(|doubt| doubt.address != address || may_yet_appear && doubt.generate_name.is_some());
+    /// Sends a write that needs no resourceVersion, but first tries it with the one that was seen. Only a write with that
+    /// precondition lets the key know its own event, and lets the reconcile go on to write its object's status.
+    pub(super) async fn send_optimistically(self: &Arc<Self>, write: Write, seen_version: Option<String>) -> Outcome {
+        if let Some(resource_version) = seen_version.clone() {
+            let precondition =
+                Precondition::Version { uid: write.precondition.uid().map(Into::into), resource_version };
+            match self.send(Write { precondition, ..write.clone() }, Hints::default()).await {
+                Outcome::Conflict(_) => {}
+                outcome => return outcome,
+            }
         }
-        Ok(())
+        self.send(write, Hints { seen_version, generated: None }).await
+    }
+
+    /// The latest resourceVersion of an object that this reconcile knows of without a request.
+    pub(super) fn seen_version(&self, address: &Address, uid: Option<&str>) -> Option<String> {
+        let entry = self.object_at(address).map(|object| object.entry).or_else(|| self.peek(address, false))?;
+        uid.is_none_or(|uid| uid == entry.uid()).then(|| entry.resource_version().into())
+    }
+
+    /// Asks the server about a write whose outcome is unknown. If it refuses the get, there is nothing more to learn.
+    pub(super) async fn settle(&self, address: &Address) -> Result<Option<Reply>> {
+        let found = match self.refresh(address).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid) => None,
+            found => found?,
+        };
+        self.key().state().settled(self.cluster.id, address, found.is_some());
+        Ok(found)
     }
 
     /// Reads an object from the server, and makes every read show at least that much.
     pub(super) async fn refresh(&self, address: &Address) -> Result<Option<Reply>> {
         let before = self.peek(address, false);
         let found = self.get_from_server(address).await?;
-        let gone = before.as_ref().map(|entry| Outcome::Gone { uid: entry.uid(), version: entry.resource_version() });
-        if let Some(outcome) = found.as_ref().map(Outcome::Exists).or(gone) {
-            self.host.cluster.record(address, outcome);
+        let gone = before.as_ref().map(|entry| Observed::Gone { uid: entry.uid(), version: entry.resource_version() });
+        if let Some(observed) = found.as_ref().map(Observed::Exists).or(gone) {
+            self.cluster.record(address, observed);
         }
         Ok(found)
     }
@@ -92,133 +115,103 @@ impl Pass {
 
     /// The object, if a cache that is running anyway has it.
     pub(super) fn peek(&self, address: &Address, must_be_whole: bool) -> Option<Arc<Entry>> {
-        let caches = self.host.cluster.running_caches(&address.resource);
+        let caches = self.cluster.running_caches(&address.resource);
         caches.iter().filter(|cache| cache.is_whole() || !must_be_whole).find_map(|cache| cache.get(&address.key)?)
     }
 
-    async fn carry_out(&self, write: Write) -> Result<Reply> {
-        if self.is_dry_run {
-            tracing::info!("dry run: would {}", write.call.step());
-            return self.transmit(&write.call.into_dry_run()).await;
+    async fn carry_out(&self, write: &Write, hints: &Hints) -> Outcome {
+        if write.is_dry_run {
+            tracing::info!("dry run: would {write}");
         }
-        let address = &write.call.address;
-        let cached = self.peek(address, true).map(Object::new);
-        let error = match self.transmit(&write.call).await {
-            Ok(reply) => {
-                self.note_reply(&write, &reply, cached.as_ref()).await;
-                return Ok(reply);
+        let sent = Instant::now();
+        let outcome = self.cluster.server.write(write, &self.lease.term).await;
+        self.note_write(|| (write.to_string(), trail::of_write(&outcome, write.is_dry_run)));
+        if write.is_dry_run {
+            return outcome;
+        }
+        match &outcome {
+            Outcome::Done(reply) => self.on_done(write, reply, hints, sent).await,
+            Outcome::Gone(_) if write.subresource.is_none() => _ = self.record_removal(write, None, hints),
+            Outcome::Unknown(error) => {
+                let may_land = write.may_create() && error.kind() == ErrorKind::NoAnswer;
+                let unknown = UnknownWrite::new(self.cluster.id, write.address.clone(), self.number, sent);
+                self.key().state().writes.unknown(unknown.of_create(hints.generated, may_land));
+                return self.find_created(write, hints).await.map_or(outcome, Outcome::Done);
             }
-            Err(error) => error,
-        };
-        if error.is_in_doubt() || error.is_conflict() && write.generate_name.is_some() {
-            match self.refresh(address).await {
-                Ok(Some(found)) if write.generate_name.is_some() && is_made_from(found.value(), &write.call.body) => {
-                    self.note(&write.call, Outcome::Exists(&found), None);
-                    return Ok(found);
-                }
-                Ok(None) if write.generate_name.is_some() && error.is_in_doubt() => self.doubt(&write),
-                Ok(_) => {}
-                Err(_) => self.doubt(&write),
+            // An earlier attempt under the same generated name may have landed.
+            Outcome::Conflict(_) if hints.generated.is_some() => {
+                return self.find_created(write, hints).await.map_or(outcome, Outcome::Done);
             }
+            _ => {}
         }
-        if let ("delete", [Some(uid), version]) = (write.call.verb, &write.known)
-            && error.is_not_found()
-        {
-            self.host.cluster.record(address, Outcome::Gone { uid, version: version.as_deref().unwrap_or_default() });
-        }
-        self.written.lock().was_outdated |= error.is_outdated();
-        Err(error)
+        outcome
     }
 
-    async fn transmit(&self, call: &Call) -> Result<Reply> {
-        let reply = self.host.cluster.server.send_during(&self.tenure, call).await;
-        let success = |reply: &Reply| match &*reply.metadata.resource_version {
-            _ if call.is_dry_run => "dry run".into(),
-            "" => "done".into(),
-            version => format!("version {version}"),
-        };
-        self.note_write(|| (call.step(), trail::outcome(&reply, success)));
-        reply
+    /// Settles a write. Only a generated name proves that the object which is found is the one that was sent.
+    async fn find_created(&self, write: &Write, hints: &Hints) -> Option<Reply> {
+        let found = self.settle(&write.address).await.ok()??;
+        let (Verb::Create(body), Some(_)) = (&write.verb, hints.generated) else { return None };
+        let owner = |object: &serde_json::Value| object["metadata"]["ownerReferences"][0]["uid"].clone();
+        let is_same = text(found.value(), "generateName") == text(body, "generateName")
+            && (owner(body).is_null() || owner(found.value()) == owner(body));
+        // It may have been changed since it was made, so its events are not the key's own.
+        is_same.then(|| self.key().state().writes.done(Some(&write.address), &Effect::Unattributed))?;
+        Some(found)
     }
 
-    async fn note_reply(&self, write: &Write, reply: &Reply, cached: Option<&Object<()>>) {
-        let Write { call: Call { verb, address, .. }, known: [uid, version], .. } = write;
+    async fn on_done(&self, write: &Write, reply: &Reply, hints: &Hints, sent: Instant) {
+        let address = &write.address;
+        let record = |effect: Effect<'_>| self.key().state().writes.done(Some(address), &effect);
         if reply.is_object_at(address) {
-            self.note(&write.call, outcome_of(reply, *verb == "delete"), cached);
-        } else if let Some(uid) =
-            uid.as_deref().or_else(|| reply.value()["details"]["uid"].as_str()).filter(|_| *verb == "delete")
-        {
-            let cached = self.peek(address, false).filter(|entry| entry.uid() == uid);
-            let version = version.as_deref().or(cached.as_ref().map(|entry| entry.resource_version()));
-            self.note(&write.call, Outcome::Gone { uid, version: version.unwrap_or_default() }, None);
-        } else if !self.host.cluster.running_caches(&address.resource).is_empty()
-            && self.refresh(address).await.is_err()
-        {
-            // The reply to a binding or an eviction says nothing of the object.
-            self.doubt(write);
+            let observed = reply.observed(write.is_delete());
+            self.cluster.record(address, observed);
+            return match observed {
+                Observed::Gone { uid, .. } => record(Effect::Removed { uid }),
+                Observed::Exists(_) => self.effect_on_existing(write, reply, hints).into_iter().for_each(record),
+            };
+        }
+        let deleted_uid = write.is_delete().then(|| reply.value()["details"]["uid"].as_str());
+        if let Some(uid) = deleted_uid.and_then(|uid| self.record_removal(write, uid, hints)) {
+            return record(Effect::Removed { uid });
+        }
+        // The reply to a binding or an eviction says nothing of the object.
+        record(Effect::Unattributed);
+        if !self.cluster.running_caches(&address.resource).is_empty() && self.refresh(address).await.is_err() {
+            self.key().state().writes.unknown(UnknownWrite::new(self.cluster.id, address.clone(), self.number, sent));
         }
     }
 
-    /// `cached` is the whole object, as a cache had it before the write.
-    fn note(&self, call: &Call, outcome: Outcome<'_>, cached: Option<&Object<()>>) {
-        let address = &call.address;
-        self.memory.lock().doubts.retain(|doubt| doubt.address != *address);
-        self.host.cluster.record(address, outcome);
-        let after = match outcome {
-            Outcome::Exists(after) => after,
-            Outcome::Gone { uid, .. } => return self.written.lock().stamps.push(Stamp::removal(uid)),
-        };
-        let (is_whole, version) = (cached.is_some(), &*after.metadata.resource_version);
-        let mut subject = self.subject.lock();
-        let subject = subject.as_mut().filter(|subject| Target::from(&**subject).address == *address);
-        let before = subject.as_deref().or(cached);
-        // Another's object is not worth comparing after a delete: if it is mistaken for an echo, it still wakes the key.
-        let is_marked = |before: &Object<()>| call.verb == "delete" && subject.is_none() && !before.is_deleting();
-        let is_explained = before.is_none_or(|before| is_marked(before) || call.explains(before, after, is_whole));
-
-        let earlier = call.guard().or(before.map(Object::resource_version));
-        if earlier != Some(version) {
-            let mut written = self.written.lock();
-            written.changes.extend(earlier.map(|_| call.signature()));
-            written
-                .stamps
-                .extend((is_explained || call.guard().is_some()).then(|| Stamp::state(&after.metadata.uid, version)));
-            written.last = Some(address.clone());
-        }
-        // Otherwise the pass would vouch, in its status, for an edit that it has not seen.
-        if let Some(subject) = subject.filter(|_| is_explained)
-            && let Ok(entry) = after.to_entry(address)
-            && !entry.is_older_than(subject.resource_version())
-        {
-            *subject = Object::new(entry);
+    /// `None` if the write is known to have changed nothing.
+    fn effect_on_existing<'a>(&self, write: &'a Write, reply: &'a Reply, hints: &Hints) -> Option<Effect<'a>> {
+        let (uid, version) = (&*reply.metadata.uid, &*reply.metadata.resource_version);
+        self.key().state().writes.confirmed(self.cluster.id, &write.address);
+        match &write.precondition {
+            Precondition::Absent => Some(Effect::Created { uid, version }),
+            Precondition::Version { resource_version: from, .. } => {
+                // After any other write, the reconcile would report in its status on an edit that it has not seen.
+                let before = self.object_at(&write.address).filter(|object| object.resource_version() == from);
+                let before = before.filter(|object| *object.resource() == write.address.resource);
+                if let Some(Ok(entry)) = before.as_ref().map(|_| reply.to_entry(&write.address)) {
+                    self.set_object(Object::new(entry));
+                }
+                let edits_reconciled_spec = before.is_some_and(|it| it.generation() != reply.metadata.generation);
+                Some(Effect::Updated { uid, from, to: version, edits_reconciled_spec })
+            }
+            _ => (hints.seen_version.as_deref() != Some(version)).then_some(Effect::Unattributed),
         }
     }
 
-    fn doubt(&self, Write { call, generate_name, .. }: &Write) {
-        let mut memory = self.memory.lock();
-        let (address, generate_name, pass) = (call.address.clone(), generate_name.clone(), memory.passes);
-        memory.doubts.retain(|doubt| doubt.address != address);
-        memory.doubts.push(Doubt { address, generate_name, pass, reused_in: pass });
+    /// Makes reads show that the object of a write has gone, and gives its UID. That must be known.
+    fn record_removal<'a>(&self, write: &'a Write, replied_uid: Option<&'a str>, hints: &Hints) -> Option<&'a str> {
+        let uid = write.precondition.uid().or(replied_uid)?;
+        let known = write.precondition.resource_version().map(String::from).or(hints.seen_version.clone());
+        let version = known.or_else(|| self.seen_version(&write.address, Some(uid))).unwrap_or_default();
+        self.cluster.record(&write.address, Observed::Gone { uid, version: &version });
+        Some(uid)
     }
 }
 
-/// The reply to a write that took effect.
-pub(super) fn decode<K: DeserializeOwned>(address: &Address, reply: &Reply) -> Result<Arc<K>> {
+/// Decodes the reply to a write.
+pub(super) fn decode<K: serde::de::DeserializeOwned>(address: &Address, reply: &Reply) -> Result<Arc<K>> {
     Ok(Arc::new(Object::<K>::new(reply.to_entry(address)?).view()?))
-}
-
-/// The server also answers with the object when a delete, or the removal of the last finalizer, has ended it.
-fn outcome_of(object: &Reply, was_deleted: bool) -> Outcome<'_> {
-    let metadata = &object.metadata;
-    let is_gone = if metadata.deletion_timestamp.is_some() { !object.lingers() } else { was_deleted };
-    if is_gone {
-        Outcome::Gone { uid: &metadata.uid, version: &metadata.resource_version }
-    } else {
-        Outcome::Exists(object)
-    }
-}
-
-fn is_made_from(found: &Value, sent: &Value) -> bool {
-    let owner = |object: &Value| object["metadata"]["ownerReferences"][0]["uid"].clone();
-    text(found, "generateName") == text(sent, "generateName") && (owner(sent).is_null() || owner(found) == owner(sent))
 }

@@ -1,58 +1,59 @@
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Patch;
-use super::difference::merge_patch;
+use super::difference::{merge_patch, rebase};
+use super::send::Hints;
 use super::{Context, Kind, Target};
-use crate::cluster::{Error, Result};
+use crate::Object;
+use crate::cluster::{Error, Patch, Precondition, Result, Verb, Write};
 
-/// The server refuses a longer one.
-const LONGEST_MESSAGE: usize = 32_768;
+#[derive(Deserialize)]
+struct View<U> {
+    status: Option<U>,
+}
 
 impl<T: Kind, S> Context<T, S> {
-    /// Makes the status of the object being reconciled equal to this one, unless it is already, and gives whether it wrote.
+    /// Makes the status of the reconciled object equal to this one, unless it is already, and gives whether it wrote.
     ///
     /// Unlike an apply, it sends nothing after a restart, and removes what another manager wrote before a takeover. Fields
-    /// that `U` lacks are kept. It conflicts as [`apply_status`](Self::apply_status) does.
+    /// that `U` lacks are kept, as in [`update`](Self::update). So is a condition that another controller keeps putting
+    /// back.
+    ///
+    /// # Errors
+    /// [`Conflict`](super::ErrorKind::Conflict), as for [`apply_status`](Self::apply_status).
     pub async fn set_status<U: Serialize + DeserializeOwned>(&self, status: &U) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct View<U> {
-            status: Option<U>,
+        let reconcile = &self.reconcile;
+        let mut object = reconcile.object();
+        let address = Target::from(&object).address;
+        let precondition = Precondition::unchanged(&object.entry);
+        let refuse = |why: &dyn std::fmt::Display| Error::invalid(format_args!("set status of {address}"), why);
+        let typed =
+            |object: &Object<()>| serde_json::to_value(object.view::<View<U>>()?.status).map_err(|it| refuse(&it));
+
+        let mut new = serde_json::to_value(status).map_err(|error| refuse(&error))?;
+        let mut old = typed(&object)?;
+        if old != new && !reconcile.cluster.keeps_every_field(&address.resource) {
+            // If the object has changed meanwhile, the precondition fails the write.
+            let live = reconcile.get_live(&address).await?.map(Object::new);
+            object = live.filter(|live| live.resource_version() == object.resource_version()).unwrap_or(object);
+            old = typed(&object)?;
         }
-        let subject = self.pass.subject();
-        let refuse = |error| Error::refused(format_args!("set status of {}", Target::from(&subject).address), error);
-        let old = serde_json::to_value(subject.view::<View<U>>()?.status).map_err(refuse)?;
-        let new = serde_json::to_value(status).map_err(refuse)?;
+        reconcile.keep_foreign_conditions(&old, &mut new);
         if old == new {
             return Ok(false);
         }
-        let patch = Patch::Merge(json!({"status": merge_patch(&old, &new)}));
-        self.patch(&subject, patch).subresource("status").send().await.map(|_| true)
-    }
-
-    /// A condition for the status of the object being reconciled, with its `observedGeneration`. It keeps the
-    /// `lastTransitionTime` that it has there, unless its status differs. `None` is `Unknown`.
-    pub fn condition(&self, type_: &str, status: impl Into<Option<bool>>, reason: &str, message: &str) -> Condition {
-        #[derive(Deserialize)]
-        struct View {
-            status: Value,
+        let stored = object.view::<View<Value>>()?.status.unwrap_or_default();
+        let wanted = rebase(&old, &new, &stored).map_err(|lossy| refuse(&lossy))?;
+        if wanted == stored {
+            return Ok(false);
         }
-        let status = status.into().map_or("Unknown", |is_true| if is_true { "True" } else { "False" });
-        let subject = self.pass.subject();
-        let stored = subject.view::<View>().map(|view| view.status).unwrap_or_default();
-        let mut conditions = stored["conditions"].as_array().into_iter().flatten();
-        let same = conditions.find(|condition| condition["type"] == type_ && condition["status"] == status);
-        let since = same.and_then(|same| same["lastTransitionTime"].as_str()?.parse().ok());
-        Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: reason.into(),
-            message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
-            observed_generation: Some(subject.generation()).filter(|&generation| generation > 0),
-            last_transition_time: Time(since.unwrap_or_else(Timestamp::now)),
-        }
+        let patch = Patch::Merge(json!({"status": merge_patch(&stored, &wanted)}));
+        let write = Write {
+            subresource: Some("status".into()),
+            ..Write::new(address.clone(), Verb::Patch(patch), precondition)
+        };
+        let outcome = reconcile.send(write, Hints::default()).await;
+        outcome.into_result().map(|_| true).inspect_err(|_| reconcile.uncount_removals())
     }
 }

@@ -1,8 +1,8 @@
-//! What a pass has read and written, for the inspector. It has names and versions, and nothing from within an object.
+//! What a reconcile has read and written, for the inspector. It has names and versions, and nothing from within an object.
 
 use serde::Serialize;
 
-use crate::cluster::Error;
+use crate::cluster::{Error, Outcome};
 use crate::report::clipped;
 
 const MOST_NOTES: usize = 24;
@@ -42,11 +42,20 @@ impl Notes {
     }
 }
 
-/// A server's message may quote the object, so only its code is kept.
 pub(super) fn outcome<T>(result: &Result<T, Error>, success: impl FnOnce(&T) -> String) -> String {
-    match result.as_ref().map_err(Error::status) {
-        Ok(value) => success(value),
-        Err(Some(status)) => clipped(format!("{} {}", status.code, status.reason)),
-        Err(None) => "failed".into(),
+    result.as_ref().map_or_else(failure, success)
+}
+
+pub(super) fn of_write(outcome: &Outcome, is_dry_run: bool) -> String {
+    match outcome {
+        Outcome::Done(_) if is_dry_run => "dry run".into(),
+        Outcome::Done(reply) if reply.metadata.resource_version.is_empty() => "done".into(),
+        Outcome::Done(reply) => format!("version {}", reply.metadata.resource_version),
+        failed => failed.error().map(failure).unwrap_or_default(),
     }
+}
+
+/// A server's message may quote the object, so only its code is kept.
+fn failure(error: &Error) -> String {
+    error.status().map_or("failed".into(), |status| clipped(format!("{} {}", status.code, status.reason)))
 }

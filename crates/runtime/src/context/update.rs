@@ -10,17 +10,16 @@ use serde_json::Value;
 use super::difference::{merge_patch, rebase};
 use super::read::Reading;
 use super::send::decode;
-use super::{Context, Pass, Patch, Patching, Target};
+use super::{Context, Patch, Patching, Reconcile, Target};
 use crate::Object;
-use crate::cluster::{Cause, Error, Interest, Result};
-use crate::source::SourceError;
+use crate::cluster::{Error, ErrorKind, Interest, Result};
 
 const MOST_ATTEMPTS: u32 = 8;
 
 /// An update, which is made when it is awaited. See [`Context::update`].
 #[must_use = "nothing is written until this is awaited"]
 pub struct Updating<'a, K> {
-    pass: Arc<Pass>,
+    reconcile: Arc<Reconcile>,
     target: Target<K>,
     edit: Box<dyn FnMut(&mut K) + Send + 'a>,
     subresource: Option<String>,
@@ -39,16 +38,23 @@ impl<T, S> Context<T, S> {
     /// cannot be told apart by `name` or `type`, the update is refused.
     pub fn update<'a, K>(&self, target: impl Into<Target<K>>, edit: impl FnMut(&mut K) + Send + 'a) -> Updating<'a, K> {
         let target = target.into();
-        // A stale state may look as if it needed no change.
-        let caches = self.pass.host.cluster.running_caches(&target.address.resource);
-        for cache in caches.iter().filter(|cache| cache.is_whole() && self.reading == Reading::Tracked) {
-            self.pass.memory.track(cache, &Interest::object(&target.address.key), None);
+        // A stale state may look as if it needed no change. The reconciled object has a trigger of its own, with predicates.
+        if self.reading == Reading::Tracked && self.reconcile.object_at(&target.address).is_none() {
+            let caches = self.reconcile.cluster.running_caches(&target.address.resource);
+            for cache in caches.iter().filter(|cache| cache.is_whole()) {
+                self.reconcile.retained.track(cache, &Interest::object(&target.address.key), None);
+            }
         }
-        Updating { pass: self.pass.clone(), target, edit: Box::new(edit), subresource: None }
+        Updating::new(self.reconcile.clone(), target, edit)
     }
 }
 
-impl<K> Updating<'_, K> {
+impl<'a, K> Updating<'a, K> {
+    pub(super) fn new(reconcile: Arc<Reconcile>, target: Target<K>, edit: impl FnMut(&mut K) + Send + 'a) -> Self {
+        reconcile.name(&target.address);
+        Self { reconcile, target, edit: Box::new(edit), subresource: None }
+    }
+
     /// Writes through the `status` subresource.
     pub fn status(self) -> Self {
         Self { subresource: Some("status".into()), ..self }
@@ -57,9 +63,10 @@ impl<K> Updating<'_, K> {
 
 impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
     async fn run(mut self) -> Result<Arc<K>> {
-        let (address, mut attempts) = (self.target.address.clone(), 0);
-        let refuse = |why: &dyn std::fmt::Display| Error::refused(format_args!("update {address}"), why);
-        let mut cached = self.pass.peek(&address, true).map(Object::new).filter(|object| self.is_meant(object));
+        let address = self.target.address.clone();
+        let mut attempts = 0;
+        let refuse = |why: &dyn std::fmt::Display| Error::invalid(format_args!("update {address}"), why);
+        let mut cached = self.reconcile.peek(&address, true).map(Object::new).filter(|object| self.is_meant(object));
         loop {
             attempts += 1;
             let current = match cached.take() {
@@ -79,7 +86,8 @@ impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
                 return Ok(Arc::new(typed));
             }
             let patch = Patch::Merge(merge_patch(&stored, &wanted));
-            let patching = Patching::new(self.pass.clone(), Target::from(&current), patch, self.subresource.clone());
+            let patching =
+                Patching::new(self.reconcile.clone(), Target::from(&current), patch, self.subresource.clone());
             match patching.if_unchanged().send().await {
                 Err(error) if error.is_conflict() && attempts < MOST_ATTEMPTS => {}
                 reply => return decode(&address, &reply?),
@@ -95,12 +103,11 @@ impl<K: Serialize + DeserializeOwned + Send> Updating<'_, K> {
 
     async fn read_live(&mut self) -> Result<Object<K>> {
         let address = &self.target.address;
-        let found = self.pass.refresh_entry(address).await?.map(Object::new);
+        let found = self.reconcile.refresh_entry(address).await?.map(Object::new);
         found.filter(|object| self.target.uid.as_deref().is_none_or(|uid| uid == object.uid())).ok_or_else(|| {
-            Error::new(
-                format_args!("update {address}"),
-                Cause::Request(SourceError::status(404, "it has been deleted")),
-            )
+            let error = Error::new(ErrorKind::NotFound, format_args!("update {address}"), "it has been deleted");
+            self.reconcile.remember(&error);
+            error
         })
     }
 }
@@ -114,15 +121,14 @@ impl<'a, K: Serialize + DeserializeOwned + Send + Sync + 'a> IntoFuture for Upda
     }
 }
 
-impl Pass {
+impl Reconcile {
     /// Gives `None` if the object has gone.
     pub(crate) async fn update_metadata<K>(
         self: &Arc<Self>,
         target: &Target<K>,
         mut edit: impl FnMut(&mut ObjectMeta) + Send,
     ) -> Result<Option<ObjectMeta>> {
-        let edit = Box::new(|object: &mut OnlyMetadata| edit(&mut object.metadata));
-        match (Updating { pass: self.clone(), target: target.cast(), edit, subresource: None }).await {
+        match Updating::new(self.clone(), target.cast(), |object: &mut OnlyMetadata| edit(&mut object.metadata)).await {
             Err(error) if error.is_not_found() => Ok(None),
             updated => Ok(Some(updated?.metadata.clone())),
         }

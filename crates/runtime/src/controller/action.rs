@@ -36,7 +36,7 @@ impl Action {
         delays.into_iter().flatten().min().map_or(Self::done(), Self::requeue_after)
     }
 
-    /// Release all that is kept for the key: its reads, its operation, and its place in periodic passes. A
+    /// Release all that is kept for the key: its reads, its operation, and its place in periodic reconciles. A
     /// [keyed](crate::Controller::keyed) controller says this of a key that means nothing any more. The key of an object
     /// is forgotten when the object goes.
     pub fn forget() -> Self {

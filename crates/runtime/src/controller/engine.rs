@@ -1,9 +1,10 @@
-//! Carries signals into the queue, and keys from the queue through their passes.
+//! Carries events to the state of each key, and keys from the queue through their reconciles.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Debug;
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use futures::future::BoxFuture;
@@ -14,68 +15,74 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::action::Next;
+use super::failure::UNDECODABLE;
 use super::gate::Gate;
 use super::monitor::{Activity, Monitor, Outcome, Report};
-use super::pacing::{Ending, Pacing, Verdict};
 use super::settings::{Placement, Settings};
 use super::wiring::Signal;
-use super::{Action, Retry};
-use crate::cluster::{Wake, Waking};
-use crate::context::{Host, Memory, Pass};
-use crate::queue::{Job, Priority, When, WorkQueue};
+use super::{Action, Failure, Retry};
+use crate::Backoff;
+use crate::cluster::KeyEvent;
+use crate::context::{Identity, Reconcile, Retained};
+use crate::events::Event;
+use crate::key::{Brake, Ending, Key};
+use crate::queue::{Job, Limiter, Priority, When, WorkQueue};
 use crate::report::{clipped, report_panic};
 use crate::tenure::Tenure;
 
-/// A write that finds its object changed or gone means only that the cache was behind, until it has happened this many times in a row.
-const QUIET_CONFLICTS: u32 = 8;
-
 const TENANTS_AT_ONCE: usize = 16;
+/// A failure becomes a Warning Event once it has happened this often in a row, or if its retry is further off than this.
+const FAILURES_BEFORE_EVENT: u32 = 3;
+const PROMPT_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 
-pub(super) trait Key: Hash + Eq + Clone + Debug + Send + Sync + 'static {}
+pub(super) trait KeyType: Hash + Eq + Clone + Debug + Send + Sync + 'static {}
 
-impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> Key for K {}
+impl<K: Hash + Eq + Clone + Debug + Send + Sync + 'static> KeyType for K {}
 
-/// It is also told how many failures in a row there will have been if this pass fails.
-pub(super) type Handler<K> = Box<dyn Fn(K, Arc<Pass>, u32) -> BoxFuture<'static, Result<Action, Failed>> + Send + Sync>;
+type Callback<A, R> = Box<dyn Fn(A, Arc<Reconcile>) -> BoxFuture<'static, R> + Send + Sync>;
 
-pub(super) struct Failed {
-    pub(super) outcome: Outcome,
-    pub(super) cause: String,
-    pub(super) retry: Retry,
+/// The user's functions, without their types.
+pub(super) struct Handler<K> {
+    pub(super) reconcile: Callback<K, Result<Action, Failure>>,
+    /// It is called only for a reconcile that has an object.
+    pub(super) report: Callback<Failure, ()>,
 }
 
 pub(super) struct Engine<K> {
     pub(super) queue: WorkQueue<K>,
     pub(super) gate: Gate<K>,
     pub(super) monitor: Arc<Monitor>,
-    host: Arc<Host>,
+    identity: Arc<Identity>,
     handler: Handler<K>,
-    /// Every key that has been woken, and has not been forgotten.
-    known: Mutex<HashMap<K, Known<K>>>,
+    /// Every key that has had an event, and has not been forgotten.
+    known: Mutex<HashMap<K, Known>>,
+    limiter: Mutex<Box<dyn Limiter>>,
     when: When,
+    brake: Brake,
     retry_limit: u32,
+    records_failures: bool,
 }
 
-struct Known<K> {
-    alarm: Arc<Alarm<K>>,
-    memory: Arc<Memory>,
-    /// Another replica may have acted between two tenures, so nothing is remembered across them.
-    tenure: Arc<Tenure>,
+struct Known {
+    retained: Arc<Retained>,
+    /// Another replica may have acted between two lease terms, so nothing is kept across them.
+    term: Arc<Tenure>,
 }
 
-/// Wakes one key.
-struct Alarm<K> {
-    key: K,
-    queue: WorkQueue<K>,
-    when: When,
-    pacing: Mutex<Pacing>,
+/// How an attempt ended, for the key's state and for the monitor.
+struct Attempted {
+    ending: Ending,
+    outcome: Outcome,
+    failure: Option<Failure>,
 }
 
-impl<K: Key> Engine<K> {
-    pub(super) fn new(host: Arc<Host>, settings: Settings<K>, handler: Handler<K>) -> Arc<Self> {
-        let Settings { name, placement, home, when, limiter, retry_limit, tenant, workers, timeout, .. } = settings;
-        let share = host.cluster.terms.share.clone().filter(|_| placement == Placement::Sharded);
-        let (queue, gate) = (WorkQueue::metered(limiter, tenant), Gate::new(share.zip(home)));
+impl<K: KeyType> Engine<K> {
+    pub(super) fn new(identity: Arc<Identity>, settings: Settings<K>, handler: Handler<K>) -> Arc<Self> {
+        let Settings { placement, home, when, limiter, retry_limit, tenant, workers, timeout, brake, .. } = settings;
+        let share = identity.cluster.terms.share.clone().filter(|_| placement == Placement::Sharded);
+        // Each key's state counts its failures, so the queue's own limiter is never asked.
+        let queue = WorkQueue::metered(Box::new(Backoff::default()), tenant);
         let mut workers = workers.get();
         if settings.are_workers_per_tenant {
             queue.limit_each_tenant(workers);
@@ -88,8 +95,20 @@ impl<K: Key> Engine<K> {
                 let keys = this.known.lock().len();
                 Some(Activity { queue: this.queue.reading()?, keys, is_acting: this.gate.is_open() })
             };
-            let monitor = Arc::new(Monitor::new(name, placement, workers, timeout, Box::new(activity)));
-            Self { queue, gate, monitor, host, handler, known: Mutex::default(), when, retry_limit }
+            let monitor = Monitor::new(identity.names.name.clone(), placement, workers, timeout, Box::new(activity));
+            Self {
+                queue,
+                gate: Gate::new(share.zip(home)),
+                monitor: Arc::new(monitor),
+                identity,
+                handler,
+                known: Mutex::default(),
+                limiter: Mutex::new(limiter),
+                when,
+                brake,
+                retry_limit,
+                records_failures: settings.records_failures,
+            }
         })
     }
 
@@ -97,9 +116,9 @@ impl<K: Key> Engine<K> {
     pub(super) async fn follow(&self, signals: &mut BoxStream<'static, Signal<K>>, is_priming: bool) {
         while let Some(signal) = signals.next().await {
             match signal {
-                Signal::Wake(key, why, when) => self.wake(&key, why, when),
-                Signal::WakeAll(why, when) => {
-                    self.known.lock().values().for_each(|known| known.alarm.ring(why.clone(), when))
+                Signal::Trigger(key, event, when) => self.trigger(&key, event, when),
+                Signal::TriggerAll(event, when) => {
+                    self.known.lock().values().for_each(|known| known.retained.key.trigger(event.clone(), when))
                 }
                 Signal::Primed if !is_priming => {}
                 Signal::Primed | Signal::Stopped => return,
@@ -111,150 +130,158 @@ impl<K: Key> Engine<K> {
         }
     }
 
-    /// Runs those of some keys that are in shards which have just been gained.
+    /// Requeues those of some keys that are in shards which have just been gained.
     pub(super) fn take_on(&self, keys: &[K], shards: &[usize]) {
         for key in keys.iter().filter(|key| shards.contains(&self.gate.place(key))) {
-            self.wake(key, Waking::outside("its shard came to this replica"), When::NOW.priority(Priority::Low));
+            self.trigger(key, KeyEvent::Other("its shard came to this replica"), When::NOW.priority(Priority::Low));
         }
     }
 
     pub(super) fn forget_ended(&self) {
-        let ended: Vec<_> = self.known.lock().extract_if(|_, known| !known.tenure.is_sure()).collect();
+        let ended: Vec<_> = self.known.lock().extract_if(|_, known| !known.term.is_sure()).collect();
         self.monitor.forget(ended.iter().map(|(key, _)| label(key)));
     }
 
     pub(super) async fn work(self: Arc<Self>) {
         while let Some(job) = self.queue.next().await {
-            let entry = self.gate.tenure(job.key()).map(|tenure| (tenure.occupy(), tenure));
-            match entry.filter(|(_, tenure)| tenure.is_open()) {
-                Some((_occupied, tenure)) => self.serve(job, tenure).await,
-                None => job.done(),
+            let entry = self.gate.tenure(job.key()).map(|term| (term.occupy(), term));
+            if let Some((_occupied, term)) = entry.filter(|(_, term)| term.is_open()) {
+                self.serve(&job, &term).await;
+            }
+            job.done();
+        }
+    }
+
+    fn trigger(&self, key: &K, event: KeyEvent, when: When) {
+        if let Some(term) = self.gate.tenure(key) {
+            self.retained(key, &term).key.trigger(event, when);
+        }
+    }
+
+    async fn serve(&self, job: &Job<'_, K>, term: &Arc<Tenure>) {
+        let key = job.key();
+        let retained = self.retained(key, term);
+        let started = retained.key.state().begin(job.priority(), Instant::now());
+        let (controller, trigger) = (&self.identity.names.name, &started.triggers[0]);
+        let span = tracing::info_span!("reconcile", controller, key = label(key), trigger);
+        let lease = self.gate.lease_scope(key, term.clone());
+        let reconcile = Reconcile::begin(self.identity.clone(), retained, lease, &started, self.monitor.is_inspected());
+        let mut underway = self.monitor.begin(label(key), started.triggers, job.waited());
+
+        let attempt = term.while_sure(self.attempt(key, &reconcile)).instrument(span.clone());
+        let Attempted { ending, outcome, failure } =
+            attempt.await.unwrap_or(Attempted::new(Ending::Cancelled, Outcome::Cancelled));
+        underway.has_returned();
+        let trail = reconcile.end(matches!(outcome, Outcome::Succeeded | Outcome::Requeued)).await;
+
+        let decision = reconcile.key().state().end(ending, Instant::now());
+        if let Some(hot_loop) = decision.hot_loop.as_ref().filter(|_| decision.is_new_hot_loop) {
+            span.in_scope(|| tracing::warn!("a hot loop: {hot_loop}; slowing it down"));
+        }
+        underway.end(Report { outcome, failure, hot_loop: decision.hot_loop, trail, is_last: decision.may_forget });
+        if decision.may_forget {
+            let _forgotten = self.known.lock().remove(key);
+            let triggers = reconcile.key().state().take_triggers();
+            // An event has requeued it already, and its next reconcile should know why.
+            for trigger in triggers {
+                self.retained(key, term).key.state().add_trigger(trigger);
             }
         }
-    }
-
-    fn wake(&self, key: &K, why: Waking, when: When) {
-        if let Some(tenure) = self.gate.tenure(key) {
-            self.meet(key, &tenure).0.ring(why, when);
+        decision.requeues.into_iter().for_each(|when| self.queue.schedule(key.clone(), when));
+        if !term.is_sure() {
+            self.monitor.forget([label(key)]);
         }
     }
 
-    async fn serve(&self, job: Job<'_, K>, tenure: Arc<Tenure>) {
-        let (alarm, memory) = self.meet(job.key(), &tenure);
-        let (key, woken_by) = (label(job.key()), alarm.pacing.lock().begin(job.priority()));
-        let span = tracing::info_span!("reconcile", controller = self.host.name, key, trigger = woken_by[0]);
-        let pass = Pass::begin(self.host.clone(), memory, self.gate.warrant(job.key(), tenure.clone()));
-        *pass.trail.lock() = self.monitor.is_inspected().then(Default::default);
-        let (mut underway, failures) =
-            (self.monitor.begin(key, woken_by, job.waited()), job.failures().saturating_add(1));
-
-        let attempt = tenure.while_sure(self.attempt(job.key(), &pass, failures)).instrument(span.clone());
+    async fn attempt(&self, key: &K, reconcile: &Arc<Reconcile>) -> Attempted {
+        let work = async {
+            // A delay matters only to a cleanup, and the lifecycle asks again before that.
+            reconcile.prepare().await.map_err(|error| Failure::new(Outcome::Failed, error))?;
+            (self.handler.reconcile)(key.clone(), reconcile.clone()).await
+        };
         let result = tokio::select! {
             biased;
-            result = attempt => result.ok_or(Outcome::Cancelled),
-            () = pass.parked.notified() => Err(Outcome::Parked),
+            result = self.isolated(work) => result.and_then(|result| result),
+            () = reconcile.needs_cache.notified() => return Attempted::new(Ending::NeedsCache, Outcome::Parked),
         };
-        underway.has_returned();
-        let written = pass.end(matches!(result, Ok(Ok(_)))).await;
-
-        let _in_span = span.enter();
-        let ending = match &result {
-            Ok(Ok(_)) => Ending::Succeeded,
-            Ok(Err(_)) => Ending::Failed,
-            Err(_) => Ending::Parked,
-        };
-        let mut pacing = alarm.pacing.lock();
-        let Verdict { wishes, hot_loop: is_newly_hot } = pacing.end(ending, &written, Instant::now());
-        let changed = written.last.as_ref().map_or("an object".into(), ToString::to_string);
-        let hot_loop = pacing.hot_loop().map(|then| format!("each pass changes {changed}, and {then}"));
-        drop(pacing);
-        if let Some(hot_loop) = hot_loop.as_ref().filter(|_| is_newly_hot.is_some() && written.last.is_some()) {
-            tracing::warn!("a hot loop: {hot_loop}; slowing it down");
-        }
-        wishes.into_iter().for_each(|when| self.queue.schedule(job.key().clone(), when));
-
-        let trail = pass.trail.lock().take().unwrap_or_default();
-        let is_last = matches!(result, Ok(Ok(Action(Next::Forget))));
-        let report = |outcome, failure| underway.end(Report { outcome, failure, hot_loop, trail, is_last });
         match result {
-            Ok(Ok(action)) => {
-                report(if let Next::After(_) = action.0 { Outcome::Requeued } else { Outcome::Succeeded }, None);
-                self.succeed(job, action, &pass);
+            Ok(action) => succeeded(action, reconcile),
+            Err(failure) if failure.outcome == Outcome::Conflicted => {
+                tracing::debug!("{failure}; requeueing");
+                Attempted::new(Ending::Conflicted, Outcome::Conflicted)
             }
-            Ok(Err(mut failed)) => {
-                failed.retry = if failures > self.retry_limit { Retry::Never } else { failed.retry };
-                report(failed.outcome, Some((&failed, failures)));
-                fail(job, &failed, written.was_outdated);
-            }
-            Err(outcome) => {
-                report(outcome, None);
-                if outcome == Outcome::Parked { job.suspend() } else { job.done() }
-            }
-        }
-        if !tenure.is_sure() {
-            self.monitor.forget([label(&alarm.key)]);
+            Err(failure) => self.fail(failure, reconcile).await,
         }
     }
 
-    async fn attempt(&self, key: &K, pass: &Arc<Pass>, failures: u32) -> Result<Action, Failed> {
-        let work = async {
-            pass.settle_doubts().await.map_err(|error| Failed::because(&error))?;
-            (self.handler)(key.clone(), pass.clone(), failures).await
+    async fn fail(&self, mut failure: Failure, reconcile: &Arc<Reconcile>) -> Attempted {
+        let failures = reconcile.key().state().failures_with_this_one();
+        failure.count = failures;
+        if failures > self.retry_limit {
+            failure.retry = Retry::Never;
+        }
+        let asked_by_server =
+            reconcile.returned_write_error().map(|error| error.retry_after().min(LONGEST_RETRY_AFTER));
+        let delay = match failure.retry {
+            Retry::Never => None,
+            Retry::After(delay) => Some(delay),
+            Retry::Backoff => Some(self.limiter.lock().wait(failures, Instant::now().into_std())),
         };
+        let delay = delay.map(|delay| delay.max(asked_by_server.unwrap_or_default()));
+        match delay {
+            Some(_) => tracing::warn!(failures, "{failure}; retrying"),
+            None => tracing::error!(failures, "{failure}; waiting for a change"),
+        }
+
+        if let Some(object) = reconcile.try_object() {
+            let is_lasting = failures >= FAILURES_BEFORE_EVENT
+                || failure.reason == UNDECODABLE
+                || delay.is_none_or(|delay| delay > PROMPT_RETRY);
+            // A controller of Events would reconcile its own.
+            if self.records_failures && is_lasting && object.resource().api().kind != "Event" {
+                reconcile.recorder.record_without_logging(&object, Event::warning(failure.reason, failure.to_string()));
+            }
+            reconcile.mark_failed();
+            if let Err(second) =
+                self.isolated(async { (self.handler.report)(failure.clone(), reconcile.clone()).await }).await
+            {
+                tracing::warn!("the hook for failures {second}");
+            }
+        }
+        Attempted { ending: Ending::Failed(delay), outcome: failure.outcome, failure: Some(failure) }
+    }
+
+    /// Runs the user's code, whose panic or time-out must fail only its own key.
+    async fn isolated<R>(&self, work: impl Future<Output = R>) -> Result<R, Failure> {
         let timeout = self.monitor.timeout;
         match tokio::time::timeout(timeout, AssertUnwindSafe(work).catch_unwind()).await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(panic)) => Err(Failed { outcome: Outcome::Panicked, ..Failed::because(&report_panic(&*panic)) }),
-            Err(_) => Err(Failed {
-                outcome: Outcome::TimedOut,
-                ..Failed::because(&format_args!("timed out after {timeout:?}"))
-            }),
+            Ok(result) => result.map_err(|panic| Failure::new(Outcome::Panicked, report_panic(&*panic))),
+            Err(_) => Err(Failure::new(Outcome::TimedOut, format!("timed out after {timeout:?}"))),
         }
     }
 
-    fn succeed(&self, job: Job<'_, K>, Action(next): Action, pass: &Pass) {
-        match next {
-            Next::Change => {}
-            Next::After(delay) => self.queue.schedule(job.key().clone(), When::after(delay).priority(job.priority())),
-            Next::Forget => {
-                let forgotten = self.known.lock().remove(job.key());
-                for reason in forgotten.iter().flat_map(|known| known.alarm.pacing.lock().take_reasons()) {
-                    self.wake(job.key(), Waking::Outside(reason), self.when.priority(Priority::Low));
-                }
-                return job.done();
-            }
-        }
-        // A pass that only waits shows nothing of whether the trouble is over.
-        if pass.is_waiting() { job.suspend() } else { job.done() }
-    }
-
-    fn meet(&self, key: &K, tenure: &Arc<Tenure>) -> (Arc<Alarm<K>>, Arc<Memory>) {
+    fn retained(&self, key: &K, term: &Arc<Tenure>) -> Arc<Retained> {
         let mut known = self.known.lock();
-        if let Some(same) = known.get(key).filter(|known| Arc::ptr_eq(&known.tenure, tenure)) {
-            return (same.alarm.clone(), same.memory.clone());
+        if let Some(same) = known.get(key).filter(|known| Arc::ptr_eq(&known.term, term)) {
+            return same.retained.clone();
         }
-        let (queue, pacing) = (self.queue.clone(), Mutex::default());
-        let alarm = Arc::new(Alarm { key: key.clone(), queue, when: self.when, pacing });
-        let memory = Arc::new(Memory::new(alarm.clone()));
-        let earlier =
-            known.insert(key.clone(), Known { alarm: alarm.clone(), memory: memory.clone(), tenure: tenure.clone() });
+        let (queue, queued) = (self.queue.clone(), key.clone());
+        let enqueue = move |when| queue.schedule(queued.clone(), when);
+        let retained = Arc::new(Retained::new(Arc::new(Key::new(self.brake, self.when, enqueue))));
+        let earlier = known.insert(key.clone(), Known { retained: retained.clone(), term: term.clone() });
         drop((known, earlier));
-        (alarm, memory)
+        retained
     }
 }
 
-fn fail<K: Key>(job: Job<'_, K>, Failed { cause, retry, .. }: &Failed, was_outdated: bool) {
-    let failures = job.failures().saturating_add(1);
-    if *retry == Retry::Never {
-        tracing::error!(failures, "{cause}; waiting for a change");
-        return job.done();
-    }
-    if was_outdated && failures <= QUIET_CONFLICTS {
-        tracing::debug!(failures, "{cause}; retrying");
-    } else {
-        tracing::warn!(failures, "{cause}; retrying");
-    }
-    if let Retry::After(delay) = *retry { job.retry_after(delay) } else { job.retry() }
+fn succeeded(Action(next): Action, reconcile: &Reconcile) -> Attempted {
+    let (asked, outcome) = match next {
+        Next::Change => (None, Outcome::Succeeded),
+        Next::After(delay) => (Some(delay), Outcome::Requeued),
+        Next::Forget => return Attempted::new(Ending::Forgotten, Outcome::Succeeded),
+    };
+    let delay = asked.into_iter().chain(reconcile.poll_interval()).min();
+    Attempted::new(if reconcile.is_waiting() { Ending::Waiting(delay) } else { Ending::Succeeded(delay) }, outcome)
 }
 
 /// A key as people write it: text without its quotes.
@@ -263,27 +290,14 @@ fn label(key: &impl Debug) -> String {
     clipped(text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(&text).into())
 }
 
-impl<K: Hash + Eq + Clone> Alarm<K> {
-    fn ring(&self, why: Waking, when: When) {
-        let when = self.pacing.lock().wake(why, when);
-        when.inspect(|when| self.queue.schedule(self.key.clone(), *when));
+impl Attempted {
+    fn new(ending: Ending, outcome: Outcome) -> Self {
+        Self { ending, outcome, failure: None }
     }
 }
 
-impl<K: Hash + Eq + Clone + Send + Sync> Wake for Alarm<K> {
-    fn wake(&self, why: Waking) {
-        self.ring(why, self.when);
-    }
-}
-
-impl<K> Drop for Known<K> {
+impl Drop for Known {
     fn drop(&mut self) {
-        self.memory.clear();
-    }
-}
-
-impl Failed {
-    pub(super) fn because(cause: &dyn Display) -> Self {
-        Self { outcome: Outcome::Failed, cause: cause.to_string(), retry: Retry::Backoff }
+        self.retained.clear();
     }
 }

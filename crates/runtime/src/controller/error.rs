@@ -36,6 +36,15 @@ pub enum RunError {
     /// Their metrics and their fields could not be told apart.
     #[error("two controllers are named {0:?}")]
     DuplicateName(String),
+    /// Whichever cleanup ran first would remove the finalizer, and the other would never run.
+    #[error("the finalizer {finalizer:?} is given twice for {resource}; each cleanup needs a name of its own")]
+    #[non_exhaustive]
+    DuplicateFinalizer {
+        /// Its name.
+        finalizer: String,
+        /// The kind that both cleanups are for.
+        resource: ResourceType,
+    },
     /// This replica has lost the lead, or may not take part.
     #[error(transparent)]
     Election(#[from] crate::election::ElectionError),

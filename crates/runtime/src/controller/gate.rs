@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 
 use super::settings::Home;
-use crate::context::Warrant;
+use crate::context::LeaseScope;
 use crate::share::Share;
 use crate::tenure::Tenure;
 
@@ -29,8 +29,8 @@ impl<K> Gate<K> {
         self.admitted.read().get(place)?.clone().filter(|tenure| tenure.is_open())
     }
 
-    pub(super) fn warrant(&self, key: &K, tenure: Arc<Tenure>) -> Warrant {
-        Warrant { tenure, home: self.sharding.as_ref().map(|(_, home)| home(key).into()) }
+    pub(super) fn lease_scope(&self, key: &K, term: Arc<Tenure>) -> LeaseScope {
+        LeaseScope { term, shard_namespace: self.sharding.as_ref().map(|(_, home)| home(key).into()) }
     }
 
     /// The tenures that have begun and are not admitted yet, with their places.

@@ -31,7 +31,7 @@ pub(crate) struct Run {
     pub(super) trail: Trail,
 }
 
-/// The queue at one time, and the passes that had ended since the sample before.
+/// The queue at one time, and the reconciles that had ended since the sample before.
 #[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Sample {

@@ -1,102 +1,161 @@
-//! Which of a user's functions a pass over an object calls: the reconciler, the cleanup, or the news that it has gone.
+//! Which of a user's functions a reconcile of an object calls: the reconciler, the cleanups, or the hooks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
+use super::failure::{FAILED, Fault, UNDECODABLE};
+use super::finalizers::Finalizers;
 use super::trigger::Predicate;
-use super::{Action, Cleanup};
-use crate::cluster::{Error, Kind};
-use crate::context::{Pass, Target};
-use crate::{Context, Object, ObjectKey};
+use super::{Action, Failure, ReconcileError};
+use crate::cluster::{Address, Error, Kind};
+use crate::context::Reconcile;
+use crate::key::Predecessor;
+use crate::{Context, Object, ObjectKey, ResourceType, report};
 
 pub(super) type Hook<A, T, S, R, E> = Box<dyn Fn(A, Context<T, S>) -> BoxFuture<'static, Result<R, E>> + Send + Sync>;
 
-/// Why a pass failed.
-pub(super) enum Fault<E> {
-    User(E),
-    Runtime(Error),
-}
-
-impl<E> From<Error> for Fault<E> {
-    fn from(error: Error) -> Self {
-        Self::Runtime(error)
-    }
-}
-
 pub(super) struct Lifecycle<T, S, E> {
-    pub(super) finalizer: Option<Finalizer<T, S, E>>,
-    pub(super) on_gone: Option<Hook<Object<T>, (), S, (), E>>,
+    pub(super) finalizers: Finalizers<T, S, E>,
+    pub(super) on_gone: Vec<Hook<Object<T>, (), S, (), E>>,
+    pub(super) on_failure: Vec<Hook<(Object<T>, Failure), T, S, (), E>>,
+    pub(super) failure_conditions: Vec<String>,
     pub(super) reconciles_deleting: bool,
-    pub(super) predicate: parking_lot::Mutex<Option<Predicate<T>>>,
-}
-
-pub(super) struct Finalizer<T, S, E> {
-    pub(super) name: String,
-    pub(super) cleanup: Hook<Arc<T>, T, S, Cleanup, E>,
+    pub(super) predicates: parking_lot::Mutex<Vec<Predicate<T>>>,
 }
 
 impl<T, S, E> Default for Lifecycle<T, S, E> {
     fn default() -> Self {
-        Self { finalizer: None, on_gone: None, reconciles_deleting: false, predicate: Default::default() }
+        let (on_gone, on_failure, failure_conditions, predicates) = Default::default();
+        let finalizers = Finalizers(Vec::new());
+        Self { finalizers, on_gone, on_failure, failure_conditions, reconciles_deleting: false, predicates }
     }
 }
 
-impl<T: Kind, S, E> Lifecycle<T, S, E> {
+impl<T: Kind, S, E: ReconcileError> Lifecycle<T, S, E> {
     pub(super) async fn run(
         &self,
-        reconcile: &Hook<Arc<T>, T, S, Action, E>,
+        reconciler: &Hook<Arc<T>, T, S, Action, E>,
         key: &ObjectKey,
-        pass: Arc<Pass>,
-        state: Arc<S>,
+        reconcile: &Arc<Reconcile>,
+        state: &Arc<S>,
     ) -> Result<Action, Fault<E>> {
-        let object = pass.own_object::<T>(key).await?;
-        if let Some((on_gone, last)) = self.on_gone.as_ref().zip(pass.memory.predecessor(object.as_ref())) {
-            on_gone(Object::new(last.entry), Context::new(pass.clone(), state.clone())).await.map_err(Fault::User)?;
+        let postpone = |delay| {
+            reconcile.postpone();
+            Ok(Action::requeue_after(delay))
+        };
+        let selected = reconcile.own_object::<T>(key).await?;
+        if let Some(delay) = self.tell_of_predecessor(selected.as_ref(), reconcile, state).await? {
+            return postpone(delay);
         }
+        let keeps_state = selected.is_some() && !self.on_gone.is_empty();
+        let address = Address::new(ResourceType::of::<T>(), key.namespace(), key.name());
+        let object = match selected {
+            Some(object) => Some(object),
+            None => self.finalizers.find_unselected(reconcile, &address).await?,
+        };
         let Some(object) = object else { return Ok(Action::forget()) };
-        pass.memory.turn_to(&object, self.on_gone.is_some()).await;
-        if let Some(left) = pass.unmet_expectation().await? {
-            return Ok(Action::requeue_after(left));
-        }
-        pass.set_subject(object.clone());
 
-        let (cx, target) = (Context::new(pass.clone(), state), Target::from(&object));
-        let decode = || Object::<T>::new(pass.subject().entry).decode().map_err(Error::from);
-        let mut decoded = None;
-        if let Some(Finalizer { name, cleanup }) = &self.finalizer {
-            let current = decode()?;
-            let has_it = kube::ResourceExt::finalizers(&*current).contains(name);
-            if has_it && object.is_deleting() {
-                if let Cleanup::NotYet(delay) = cleanup(current, cx).await.map_err(Fault::User)? {
-                    return Ok(Action::requeue_after(delay));
-                }
-                pass.update_metadata(&target, |metadata| {
-                    metadata.finalizers.iter_mut().for_each(|all| all.retain(|one| one != name))
-                })
-                .await?;
-                return Ok(Action::done());
-            }
-            if !has_it && !object.is_deleting() {
-                let added = pass.update_metadata(&target, |metadata| {
-                    let all = metadata.finalizers.get_or_insert_default();
-                    if metadata.deletion_timestamp.is_none() && !all.contains(name) {
-                        all.push(name.clone());
-                    }
-                });
-                added.await?;
-                // Nothing may be made that no cleanup would follow.
-                match pass.own_object::<T>(key).await? {
-                    Some(now) if now.uid() == object.uid() && !now.is_deleting() => pass.set_subject(now),
-                    _ => return Ok(Action::done()),
-                }
-            } else {
-                decoded = Some(current);
-            }
+        let must_stop = reconcile.key().state().observe(&object.entry, keeps_state);
+        if must_stop {
+            reconcile.retained.stop_earlier_work().await;
+        }
+        if let Some(delay) = reconcile.prepare().await? {
+            return postpone(delay);
+        }
+        if let Some(delay) = reconcile.unmet_expectation().await? {
+            return postpone(delay);
+        }
+        reconcile.set_object(object.clone());
+
+        let cx = Context::new(reconcile.clone(), state.clone());
+        if self.finalizers.are_due(&object) {
+            return Ok(Action::soonest([self.finalizers.clean_up(&cx, reconcile).await?]));
         }
         if object.is_deleting() && !self.reconciles_deleting {
             return Ok(Action::done());
         }
-        reconcile(decoded.map_or_else(decode, Ok)?, cx).await.map_err(Fault::User)
+        // An object that cannot be decoded gets no finalizer, since its cleanup could not be called.
+        let mut decoded = decode(reconcile)?;
+        if !object.is_deleting() && !self.finalizers.add(reconcile).await? {
+            return Ok(Action::done());
+        }
+        if reconcile.object().resource_version() != object.resource_version() {
+            decoded = decode(reconcile)?;
+        }
+        let action = reconciler(decoded, cx).await.map_err(Fault::User)?;
+        reconcile.finish().await?;
+        self.remove_failure_conditions(reconcile).await?;
+        Ok(action)
     }
+
+    /// Shows a failure on the reconciled object. What fails here is only logged.
+    pub(super) async fn report(&self, failure: &Failure, reconcile: &Arc<Reconcile>, state: &Arc<S>) {
+        for type_ in &self.failure_conditions {
+            let condition = reconcile.condition(type_, Some(false), failure.reason, &failure.to_string());
+            if let Err(error) = reconcile.set_condition(condition).await
+                && !error.is_not_found()
+            {
+                tracing::warn!("cannot show the failure in the condition {type_}: {error}");
+            }
+        }
+        for hook in &self.on_failure {
+            let arguments = (Object::new(reconcile.object().entry), failure.clone());
+            if let Err(error) = hook(arguments, Context::new(reconcile.clone(), state.clone())).await {
+                tracing::warn!("the hook for failures has failed too: {}", report(&*error.into()));
+            }
+        }
+    }
+
+    async fn remove_failure_conditions(&self, reconcile: &Arc<Reconcile>) -> Result<(), Error> {
+        if self.failure_conditions.is_empty() || reconcile.is_waiting() {
+            return Ok(());
+        }
+        let is_failure = |condition: &serde_json::Value| {
+            self.failure_conditions.iter().any(|type_| condition["type"] == **type_)
+                && [FAILED, UNDECODABLE].iter().any(|reason| condition["reason"] == *reason)
+        };
+        reconcile.remove_conditions(is_failure).await
+    }
+
+    /// Calls the hooks for an earlier object of this name that has gone. Gives a delay if they cannot be called yet.
+    async fn tell_of_predecessor(
+        &self,
+        current: Option<&Object<()>>,
+        reconcile: &Arc<Reconcile>,
+        state: &Arc<S>,
+    ) -> Result<Option<Duration>, Fault<E>> {
+        let predecessor = reconcile.key().state().predecessor(current.map(|it| &*it.entry), Instant::now());
+        let last = match predecessor {
+            Predecessor::None => return Ok(None),
+            Predecessor::Awaited(delay) => return Ok(Some(delay)),
+            Predecessor::Gone(last) => last,
+        };
+        reconcile.key().state().stop_earlier_work();
+        reconcile.retained.stop_earlier_work().await;
+        reconcile.prepare().await?;
+        if reconcile.is_dry_run() {
+            tracing::info!("dry run: would tell the controller that its object has gone");
+        }
+        for hook in self.on_gone.iter().filter(|_| !reconcile.is_dry_run()) {
+            hook(Object::new(last.clone()), Context::new(reconcile.clone(), state.clone()))
+                .await
+                .map_err(Fault::User)?;
+        }
+        reconcile.key().state().release_predecessor();
+        Ok(None)
+    }
+}
+
+pub(super) fn decode<T: Kind, E>(reconcile: &Reconcile) -> Result<Arc<T>, Fault<E>> {
+    let object = Object::<T>::new(reconcile.object().entry);
+    object.decode().map_err(|error| {
+        let remedy = match object.is_deleting() {
+            true => "Correct that field so that its cleanup can run, or remove its finalizers to skip the cleanup",
+            false => "It is not reconciled until that field is corrected",
+        };
+        Fault::Undecodable(format!("{error}. {remedy}"))
+    })
 }

@@ -11,16 +11,15 @@ use serde::Serialize;
 use slab::Slab;
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::engine::Failed;
 use super::journal::{Journal, Run};
-use super::{Placement, Retry};
+use super::{Failure, Placement};
 use crate::context::Trail;
 use crate::queue::Reading;
 use crate::report::clipped;
 
-/// The longest pace of a hot loop is half of this, so one that has been quiet for longer is over.
+/// A hot loop that has had no reconcile for this long is over.
 const HOT_FOR: Duration = Duration::from_secs(60);
-/// A pass that is late by its own time-out, or by this, blocks its thread and cannot be cancelled.
+/// A reconcile that is late by its own time-out, or by this, blocks its thread and cannot be cancelled.
 const LONGEST_OVERRUN: Duration = Duration::from_secs(30);
 const QUEUE_SECONDS: [f64; 12] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.1, 1., 10., 100., 1000.];
 const RECONCILE_SECONDS: [f64; 18] =
@@ -57,6 +56,8 @@ pub(crate) enum Outcome {
     Failed,
     Panicked,
     TimedOut,
+    /// A write lost a race, and the key is requeued.
+    Conflicted,
     /// It waits for a cache.
     Parked,
     /// Its Lease is in doubt.
@@ -69,7 +70,7 @@ pub(crate) struct Totals {
     pub(crate) given_up: u64,
 }
 
-/// A key whose last pass failed, or that is in a hot loop.
+/// A key whose last reconcile failed, or that is in a hot loop.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Trouble {
@@ -94,7 +95,7 @@ struct Running {
     has_returned: bool,
 }
 
-/// A pass in flight.
+/// A reconcile in flight.
 pub(super) struct Underway<'a> {
     monitor: &'a Monitor,
     slot: usize,
@@ -102,10 +103,9 @@ pub(super) struct Underway<'a> {
     waited: Duration,
 }
 
-pub(super) struct Report<'a> {
+pub(super) struct Report {
     pub(super) outcome: Outcome,
-    /// With the number of failures in a row.
-    pub(super) failure: Option<(&'a Failed, u32)>,
+    pub(super) failure: Option<Failure>,
     pub(super) hot_loop: Option<String>,
     pub(super) trail: Trail,
     /// Whether the key is forgotten now.
@@ -213,9 +213,10 @@ impl Underway<'_> {
         self.monitor.ledger.lock().running[self.slot].has_returned = true;
     }
 
-    pub(super) fn end(mut self, Report { outcome, failure, hot_loop, trail, is_last }: Report<'_>) {
-        let (monitor, error) = (self.monitor, failure.map(|(failed, _)| clipped(failed.cause.clone())));
-        let will_retry = failure.is_none_or(|(failed, _)| failed.retry != Retry::Never);
+    pub(super) fn end(mut self, Report { outcome, failure, hot_loop, trail, is_last }: Report) {
+        let monitor = self.monitor;
+        let error = failure.as_ref().map(|failure| clipped(failure.to_string()));
+        let will_retry = failure.as_ref().is_none_or(Failure::will_retry);
         let is_interrupted = matches!(outcome, Outcome::Parked | Outcome::Cancelled);
 
         let mut ledger = monitor.ledger.lock();
@@ -224,11 +225,11 @@ impl Underway<'_> {
         *ledger.totals.outcomes.entry(outcome).or_default() += 1;
         ledger.totals.given_up += u64::from(!will_retry);
         if error.is_some() || hot_loop.is_some() {
-            let (error, failures) = (error.clone(), failure.map_or(0, |(_, failures)| failures));
+            let (error, failures) = (error.clone(), failure.as_ref().map_or(0, Failure::count));
             ledger
                 .troubles
                 .insert(key.clone(), Trouble { error, failures, will_retry, hot_loop, noted: Instant::now() });
-        } else if !is_interrupted {
+        } else if !is_interrupted && outcome != Outcome::Conflicted {
             ledger.troubles.remove(&key);
         }
         drop(ledger);

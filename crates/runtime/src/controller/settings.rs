@@ -2,6 +2,8 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::wiring::Wiring;
+use crate::context::Names;
+use crate::key::Brake;
 use crate::queue::{Limiter, TenantHasher, When};
 use crate::{Backoff, ResourceType};
 
@@ -17,16 +19,15 @@ pub(crate) enum Placement {
 }
 
 pub(super) struct Settings<K> {
-    pub(super) name: String,
-    pub(super) field_manager: String,
-    /// `None` if its keys are not objects.
-    pub(super) resource: Option<ResourceType>,
+    pub(super) names: Names,
     pub(super) placement: Placement,
     pub(super) home: Option<Home<K>>,
     pub(super) triggers: Vec<Wiring<K>>,
     pub(super) when: When,
     pub(super) limiter: Box<dyn Limiter>,
     pub(super) retry_limit: u32,
+    pub(super) brake: Brake,
+    pub(super) records_failures: bool,
     pub(super) tenant: Option<TenantHasher<K>>,
     pub(super) workers: NonZeroUsize,
     pub(super) are_workers_per_tenant: bool,
@@ -37,15 +38,15 @@ pub(super) struct Settings<K> {
 impl<K> Settings<K> {
     pub(super) fn new(name: &str, resource: Option<ResourceType>) -> Self {
         Self {
-            name: name.into(),
-            field_manager: name.into(),
-            resource,
+            names: Names::new(name, resource),
             placement: Placement::Leader,
             home: None,
             triggers: Vec::new(),
             when: When::NOW,
             limiter: Box::new(Backoff::default()),
             retry_limit: u32::MAX,
+            brake: Brake::default(),
+            records_failures: true,
             tenant: None,
             workers: const { NonZeroUsize::new(5).unwrap() },
             are_workers_per_tenant: false,

@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::engine::{Engine, Handler, Key};
+use super::engine::{Engine, Handler, KeyType};
 use super::error::RunError;
 use super::monitor::Monitor;
 use super::settings::{Placement, Settings};
 use super::wiring::{Site, Wired, Wiring};
 use crate::cluster::Cache;
-use crate::context::Host;
+use crate::context::Identity;
 use crate::informer::{Failure, SyncError};
 use crate::tenure::{Tenure, Tenures};
 
@@ -34,24 +34,26 @@ struct Driver<K> {
     sync_timeout: Option<Duration>,
 }
 
-pub(super) fn prepare<K: Key>(
-    host: Arc<Host>,
+pub(super) fn prepare<K: KeyType>(
+    identity: Arc<Identity>,
     mut settings: Settings<K>,
     handler: Handler<K>,
     tenures: &Tenures,
 ) -> (Arc<Monitor>, Runnable) {
     let (triggers, tenures, sync_timeout) =
         (std::mem::take(&mut settings.triggers), tenures.follow(), settings.sync_timeout);
-    let is_shardable = settings.resource.as_ref().is_none_or(|kind| kind.is_namespaced() || kind.holds_namespaces());
-    let unshardable = settings.resource.clone().filter(|_| settings.placement == Placement::Sharded && !is_shardable);
-    if settings.placement == Placement::Sharded && host.cluster.terms.share.is_none() {
+    let is_shardable =
+        identity.names.reconciled.as_ref().is_none_or(|kind| kind.is_namespaced() || kind.holds_namespaces());
+    let unshardable =
+        identity.names.reconciled.clone().filter(|_| settings.placement == Placement::Sharded && !is_shardable);
+    if settings.placement == Placement::Sharded && identity.cluster.terms.share.is_none() {
         settings.placement = Placement::Leader;
     }
-    let site = Site { host: host.clone(), reconciled: settings.resource.clone(), placement: settings.placement };
-    let engine = Engine::new(host, settings, handler);
+    let site = Site { identity: identity.clone(), placement: settings.placement };
+    let engine = Engine::new(identity, settings, handler);
     let monitor = engine.monitor.clone();
     let wire = move |triggers: Vec<Wiring<K>>| match unshardable {
-        Some(resource) => Err(RunError::Unshardable { controller: site.host.name.clone(), resource }),
+        Some(resource) => Err(RunError::Unshardable { controller: site.identity.names.name.clone(), resource }),
         None => triggers.into_iter().map(|wire| wire(&site)).collect::<Result<Vec<_>, _>>(),
     };
     let runnable = move |stop| {
@@ -96,7 +98,7 @@ pub(crate) async fn sync(
     try_join_all(caches.iter().map(|cache| sync_one(cache)).collect::<Vec<_>>()).await.map(drop)
 }
 
-impl<K: Key> Driver<K> {
+impl<K: KeyType> Driver<K> {
     async fn run(mut self, wired: Vec<Wired<K>>, stop: CancellationToken) -> Result<(), RunError> {
         let (engine, mut working) = (self.engine.clone(), JoinSet::new());
         let outcome = stop.run_until_cancelled(self.serve(wired, &mut working)).await;

@@ -53,10 +53,13 @@ impl<K: Send + 'static, O: Kind> Trigger<K, O> {
         Self::changes(Box::new(move |object, _| affected(object).into_iter().collect()))
     }
 
-    /// Passes over an update unless its old and new states pass a test. An add, a delete, a new UID and the start of a
-    /// deletion always count.
+    /// Ignores an update unless its old and new states pass a test, and that of every other call of this. An add, a delete,
+    /// a new UID and the start of a deletion always count.
     pub fn only_if(self, matters: impl Fn(&Object<O>, &Object<O>) -> bool + Send + 'static) -> Self {
-        Self { predicate: Some(Box::new(matters)), ..self }
+        let earlier = self.predicate;
+        let both =
+            move |old: &Object<O>, new: &Object<O>| earlier.as_ref().is_none_or(|it| it(old, new)) && matters(old, new);
+        Self { predicate: Some(Box::new(both)), ..self }
     }
 
     /// Promises that an object affects only keys of its own namespace. A [sharded](crate::Controller::sharded) controller

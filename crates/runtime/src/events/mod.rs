@@ -102,9 +102,13 @@ impl Recorder {
         } else {
             tracing::info!(object = %regarding.address, reason, note, "event");
         }
+        self.record_without_logging(regarding, event);
+    }
+
+    pub(crate) fn record_without_logging<K>(&self, regarding: impl Into<Target<K>>, event: Event) {
         let occurrence = Occurrence {
             controller: self.controller.clone(),
-            regarding: reference(&regarding),
+            regarding: reference(&regarding.into()),
             event,
             time: Timestamp::now(),
             tenure: self.tenure.clone(),

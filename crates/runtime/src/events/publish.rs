@@ -12,10 +12,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use super::Losses;
 use super::correlator::{Correlator, Occurrence, Series};
 use crate::ResourceType;
-use crate::cluster::{Address, Call, Result, Server};
+use crate::cluster::{Address, Outcome, Patch, Precondition, Result, Server, Verb, Write};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRIES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(15)];
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// The server's limits, in bytes.
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_WORD: usize = 128;
@@ -58,7 +59,7 @@ pub(super) async fn run(server: Server, mut messages: mpsc::Receiver<Message>, l
 async fn write_with_retries(server: &Server, series: &Series) -> Result<()> {
     for delay in RETRIES {
         match write(server, series).await {
-            Err(error) if error.is_in_doubt() => sleep(delay).await,
+            Err(error) if error.is_transient() => sleep(delay.max(error.retry_after().min(LONGEST_RETRY_AFTER))).await,
             outcome => return outcome,
         }
     }
@@ -66,27 +67,25 @@ async fn write_with_retries(server: &Server, series: &Series) -> Result<()> {
 }
 
 async fn write(server: &Server, series: &Series) -> Result<()> {
-    let ((address, body), tenure) = (manifest(series), &series.first.tenure);
-    // One that was recorded before a shard was handed over still tells of what happened.
-    let send = async |call: Call| {
-        if tenure.is_sure() || tenure.is_lost() {
-            server.send_during(tenure, &call).await
-        } else {
-            server.send(&call).await
-        }
+    let (address, body) = manifest(series);
+    let term = &series.first.tenure;
+    let send = async |verb: Verb| {
+        let write = Write { is_strict: false, ..Write::new(address.clone(), verb, Precondition::None) };
+        // One that was recorded before a shard was handed over still tells of what happened.
+        let was_handed_over = !term.is_sure() && !term.is_lost();
+        if was_handed_over { server.write_without_lease(&write).await } else { server.write(&write, term).await }
     };
     if series.count > 1 {
-        let patch = Call::new("patch", address.clone(), json!({"series": body["series"]}));
-        match send(Call { content_type: "application/merge-patch+json", ..patch }).await {
+        match send(Verb::Patch(Patch::Merge(json!({"series": body["series"]})))).await {
             // Events expire.
-            Err(error) if error.is_not_found() => {}
-            outcome => return outcome.map(drop),
+            Outcome::Gone(_) => {}
+            outcome => return outcome.into_result().map(drop),
         }
     }
-    match send(Call::new("create", address, body)).await {
+    match send(Verb::Create(body)).await {
         // An earlier attempt took effect after all.
-        Err(error) if error.is_conflict() => Ok(()),
-        outcome => outcome.map(drop),
+        Outcome::Conflict(_) => Ok(()),
+        outcome => outcome.into_result().map(drop),
     }
 }
 

@@ -157,7 +157,7 @@ fn events_of<T: 'static>(informer: Informer<T>) -> impl Stream<Item = ClusterEve
         Event::Stale(failure) => ClusterEvent::Unavailable(failure),
         event => ClusterEvent::Object(event),
     });
-    let last = stream::once(async move { ClusterEvent::Left(informer.list(&Query::all()).unwrap_or_default()) });
+    let last = stream::once(async move { ClusterEvent::Left(informer.cached()) });
     first_failure.filter_map(async |failure| failure.map(ClusterEvent::Unavailable)).chain(changes).chain(last)
 }
 

@@ -47,7 +47,7 @@ pub use self::profile::ClusterProfile;
 pub use self::sources::Enrolment;
 use crate::cache::DecodedCache;
 use crate::client::{Connect, ConnectError};
-use crate::cluster::{Caching, Cluster, Kind, Terms, Wake, Waking};
+use crate::cluster::{Caching, Cluster, KeyEvent, Kind, Reader, Terms};
 use crate::events::Recorder;
 use crate::{Informers, ResourceType, Scope};
 
@@ -67,7 +67,7 @@ struct Shared {
     askers: Mutex<HashMap<String, Askers>>,
 }
 
-type Askers = HashMap<usize, Weak<dyn Wake>>;
+type Askers = HashMap<usize, Weak<dyn Reader>>;
 type Members = BTreeMap<Arc<str>, Arc<Member>>;
 
 /// One cluster, until it leaves or is repointed.
@@ -171,7 +171,7 @@ impl Fleet {
         askers
             .values()
             .filter_map(Weak::upgrade)
-            .for_each(|key| key.wake(Waking::outside("its cluster joined, changed or left")));
+            .for_each(|key| key.notify(KeyEvent::Other("its cluster joined, changed or left")));
     }
 
     fn member(&self, name: &str) -> Option<Arc<Member>> {
@@ -179,7 +179,7 @@ impl Fleet {
     }
 
     /// The key is woken when the answer changes.
-    pub(crate) fn member_for(&self, name: &str, key: &Arc<dyn Wake>) -> Option<Arc<Member>> {
+    pub(crate) fn member_for(&self, name: &str, key: &Arc<dyn Reader>) -> Option<Arc<Member>> {
         let mut askers = self.0.askers.lock();
         if askers.len() == askers.capacity() {
             askers.retain(|_, keys| keys.values().any(|key| key.strong_count() > 0));

@@ -121,11 +121,18 @@ impl<T> Informer<T> {
 
     /// Finds objects by namespace and labels, in no particular order. A cluster-scoped resource ignores the namespace.
     ///
-    /// This decodes nothing, so it includes any object that does not fit `T`.
+    /// This decodes nothing, so it includes any object that does not fit `T`. A query across namespaces fails with
+    /// [`ReadError::NotSynced`] while one that has just been added is being listed.
     pub fn list(&self, query: &Query) -> Result<Vec<Object<T>>, ReadError> {
         let store = self.store()?;
-        let namespace = query.namespace.as_deref().map_or(Ok(None), |namespace| self.covered(&store, namespace))?;
+        let namespace = self.covered_by_query(&store, query.namespace.as_deref())?;
         Ok(store.select(namespace, &query.labels).into_iter().map(Object::new).collect())
+    }
+
+    /// The objects that it holds at the moment. Unlike a [list](Self::list), this never fails, and so lacks whatever has
+    /// not been listed yet.
+    pub fn cached(&self) -> Vec<Object<T>> {
+        self.store().map(|store| store.entries().cloned().map(Object::new).collect()).unwrap_or_default()
     }
 
     /// Adds an index, which lasts until its handle is dropped. `keys` gets a view of each object, and gives the keys to
@@ -227,8 +234,26 @@ impl<T> Informer<T> {
             Namespaces::All if !namespace.is_empty() => Ok(Some(namespace)),
             _ if store.has_listed(namespace) => Ok(Some(namespace)),
             Namespaces::Changing(set) if set.names().contains(namespace) => Err(ReadError::NotSynced(resource.clone())),
+            _ if store.awaits(Some(namespace)) => Err(ReadError::NotSynced(resource.clone())),
             _ => Err(ReadError::OutOfScope { resource: resource.clone(), namespace: namespace.into() }),
         }
+    }
+
+    /// Like [`covered`](Self::covered), where `None` asks for every namespace of the scope.
+    pub(crate) fn covered_by_query<'a>(
+        &self,
+        store: &Store,
+        namespace: Option<&'a str>,
+    ) -> Result<Option<&'a str>, ReadError> {
+        if let Some(namespace) = namespace {
+            return self.covered(store, namespace);
+        }
+        let is_listed = match &self.shared().scope.namespaces {
+            // The informer's task may not have seen the latest names yet.
+            Namespaces::Changing(set) => set.all(|name| store.has_listed(name)),
+            _ => !store.awaits(None),
+        };
+        if is_listed { Ok(None) } else { Err(ReadError::NotSynced(self.resource().clone())) }
     }
 }
 

@@ -51,6 +51,7 @@ impl<T, K: Hash + Eq + Send + Sync + 'static> Index<T, K> {
     pub fn get(&self, key: impl Into<K>) -> Result<Vec<Object<T>>, LookupError<T>> {
         let key = key.into();
         let store = self.installed.informer.store()?;
+        self.installed.informer.covered_by_query(&store, None)?;
         let index: &CustomIndex<K> = store.index(self.installed.id);
         answer(index.slots(&key).map(|slot| store.in_slot(slot)), index.keys.unfit())
     }

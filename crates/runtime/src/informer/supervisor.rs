@@ -54,6 +54,7 @@ pub(super) async fn run(shared: Arc<Shared>, source: Arc<dyn Source>, labelled: 
             }
             for part in parts {
                 running.entry(part.clone()).or_insert_with(|| {
+                    part.as_ref().inspect(|namespace| shared.store.write().await_list(namespace));
                     let feed = Feed::new(shared.clone(), part.clone());
                     let reflector = Reflector::new(source.clone(), resource.clone(), part.clone(), &shared.scope, feed);
                     let (reflector, handle) = abortable(reflector.run());

@@ -106,7 +106,8 @@ impl Builder {
         Self { admin_address: Some(address.into()), ..self }
     }
 
-    /// Logs each write, and has the server check it without storing it. The manager takes no Lease, and writes no event.
+    /// Logs each write, and has the server check it without storing it. The manager takes no Lease, writes no Event,
+    /// and calls no cleanup, `on_gone` or operation, since those act outside the cluster.
     pub fn dry_run(self) -> Self {
         Self { is_dry_run: true, ..self }
     }
@@ -134,6 +135,14 @@ impl Builder {
             Arc::new(Cluster::new(client, informers, Terms { default_scope: scope, caching, share, is_dry_run }));
         let subject = Subject::new(name, &cluster, standing.clone(), &recorder);
         let admin = Admin::new(subject, listener.as_ref().map(Listener::address));
-        Ok(Manager { cluster, recorder, standing, admin, listener, work: Default::default() })
+        Ok(Manager {
+            cluster,
+            recorder,
+            standing,
+            admin,
+            listener,
+            controllers: Arc::default(),
+            work: Default::default(),
+        })
     }
 }

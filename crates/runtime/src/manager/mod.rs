@@ -18,8 +18,8 @@ use self::run::Work;
 pub use self::signals::stop_signal;
 use crate::admin::{Admin, why_not_live};
 pub use crate::cluster::Caching;
-use crate::cluster::{Cluster, Error, Extent, Kind, Wake, Waking};
-use crate::context::{Host, Memory, Pass, Warrant};
+use crate::cluster::{Cluster, Error, Extent, Kind};
+use crate::context::{Identity, Names, Reconcile};
 pub use crate::controller::error::RunError;
 use crate::controller::{Placement, ReconcileError, sync};
 use crate::election::Standing;
@@ -56,6 +56,7 @@ pub struct Manager {
     standing: Option<Arc<Standing>>,
     admin: Admin,
     listener: Option<Listener>,
+    controllers: Arc<Mutex<Vec<Names>>>,
     work: Mutex<Work>,
 }
 
@@ -89,8 +90,11 @@ impl Manager {
         &self,
         controller: Controller<T, S, E, K>,
     ) {
-        let host = |name: &str, field_manager: &str| self.host(name, field_manager);
-        let (monitor, runnable) = controller.into_runnable(host, |placement| self.tenures(placement));
+        let identity = |names: Names| {
+            self.controllers.lock().push(names.clone());
+            self.identity(names)
+        };
+        let (monitor, runnable) = controller.into_runnable(identity, |placement| self.tenures(placement));
         self.admin.subject().monitors.lock().push(monitor);
         self.work.lock().runnables.push(runnable);
     }
@@ -201,11 +205,16 @@ impl Manager {
     ///
     /// A context remembers what it has done until it is dropped, so take a new one for each piece of work.
     pub fn contexts(&self, name: &str, runs_on: RunsOn) -> impl Fn() -> Context<()> + Clone + Send + Sync + use<> {
-        let (host, tenures) = (self.host(name, name), self.tenures(runs_on.placement()));
-        move || Context::new(lone_pass(host.clone(), tenures.first_in_force()), Arc::new(()))
+        let identity = self.identity(Names::new(name, None));
+        let tenures = self.tenures(runs_on.placement());
+        move || {
+            let reconcile = Reconcile::standalone(identity.clone(), tenures.first_in_force());
+            reconcile.detach();
+            Context::new(reconcile, Arc::new(()))
+        }
     }
 
-    /// The arguments for one call of a reconciler, as in a test. `None` if there is no such object.
+    /// An object, and a context for it in which each call stands alone, as in a test. `None` if there is no such object.
     ///
     /// No Lease guards its writes. For work in a running operator, use [`contexts`](Self::contexts).
     pub async fn arguments<T: Kind, S>(
@@ -214,10 +223,42 @@ impl Manager {
         key: &ObjectKey,
         state: S,
     ) -> Result<Option<(Arc<T>, Context<T, S>)>, Error> {
-        let pass = lone_pass(self.host(name, name), Tenure::unlimited());
-        let Some(object) = pass.own_object::<T>(key).await? else { return Ok(None) };
-        pass.set_subject(object.clone());
-        Ok(Some((crate::Object::new(object.entry).decode()?, Context::new(pass, Arc::new(state)))))
+        let Some((object, reconcile)) = self.begin_once(name, key).await? else { return Ok(None) };
+        reconcile.detach();
+        Ok(Some((object, Context::new(reconcile, Arc::new(state)))))
+    }
+
+    /// Calls a reconciler once, as in a test, and gives what it returned. If it succeeds, its prunes follow, as in a
+    /// controller. `None` if there is no such object.
+    ///
+    /// No Lease guards its writes, and it adds no finalizer.
+    pub async fn reconcile_once<T: Kind, S, R, E>(
+        &self,
+        name: &str,
+        key: &ObjectKey,
+        state: S,
+        reconciler: impl AsyncFnOnce(Arc<T>, Context<T, S>) -> Result<R, E>,
+    ) -> Result<Option<Result<R, E>>, Error> {
+        let Some((object, reconcile)) = self.begin_once(name, key).await? else { return Ok(None) };
+        let result = reconciler(object, Context::new(reconcile.clone(), Arc::new(state))).await;
+        if result.is_ok() {
+            reconcile.finish().await?;
+        }
+        reconcile.end(result.is_ok()).await;
+        self.recorder.flush().await;
+        Ok(Some(result))
+    }
+
+    async fn begin_once<T: Kind>(
+        &self,
+        name: &str,
+        key: &ObjectKey,
+    ) -> Result<Option<(Arc<T>, Arc<Reconcile>)>, Error> {
+        let identity = self.identity(Names::new(name, Some(ResourceType::of::<T>())));
+        let reconcile = Reconcile::standalone(identity, Tenure::unlimited());
+        let Some(object) = reconcile.own_object::<T>(key).await? else { return Ok(None) };
+        reconcile.set_object(object.clone());
+        Ok(Some((crate::Object::new(object.entry).decode()?, reconcile)))
     }
 
     /// Gives a count of the reads that are triggers at the moment, which can be asked for while the manager runs.
@@ -243,16 +284,8 @@ impl Manager {
         }
     }
 
-    fn host(&self, name: &str, field_manager: &str) -> Arc<Host> {
-        let (cluster, recorder) = (self.cluster.clone(), self.recorder.named(name));
-        Arc::new(Host { name: name.into(), field_manager: field_manager.into(), cluster, recorder })
+    fn identity(&self, names: Names) -> Arc<Identity> {
+        let recorder = self.recorder.named(&names.name);
+        Arc::new(Identity { names, cluster: self.cluster.clone(), recorder, controllers: self.controllers.clone() })
     }
-}
-
-fn lone_pass(host: Arc<Host>, tenure: Arc<Tenure>) -> Arc<Pass> {
-    struct NoKey;
-    impl Wake for NoKey {
-        fn wake(&self, _: Waking) {}
-    }
-    Pass::begin(host, Arc::new(Memory::new(Arc::new(NoKey))), Warrant { tenure, home: None })
 }

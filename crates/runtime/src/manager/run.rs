@@ -15,6 +15,7 @@ use super::{Manager, RunError, stop_signal};
 use crate::Informer;
 use crate::admin::Phase;
 use crate::cluster::{Cache, Cluster};
+use crate::context::Names;
 use crate::controller::Runnable;
 use crate::election::{Campaign, ElectionError, Standing};
 use crate::webhook::WebhookServer;
@@ -56,11 +57,11 @@ impl Manager {
     /// It then begins no more passes, gives those in flight 25 seconds, and only then releases its Leases. If they
     /// take longer, or the future is dropped, they are cancelled and the Leases are left to expire.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), RunError> {
-        let Self { cluster, recorder, standing, admin, listener, work } = self;
+        let Self { cluster, recorder, standing, admin, listener, controllers, work } = self;
         let Work { runnables, webhooks, handed_out, followed, needs_lead, needs_shards, is_inspected } =
             work.into_inner();
         let subject = admin.subject();
-        subject.check_names()?;
+        check_names(&controllers.lock())?;
         if is_inspected || listener.is_some() {
             subject.keep_journals();
         }
@@ -115,6 +116,24 @@ impl Manager {
         let (refusal, _) = tokio::join!(resignation, timeout(PARTING_GRACE, servers.join_all()));
         refusal.or(defeat).map(RunError::Election).or(failure).map_or(Ok(()), Err)
     }
+}
+
+fn check_names(controllers: &[Names]) -> Result<(), RunError> {
+    for (place, names) in controllers.iter().enumerate() {
+        let earlier = &controllers[..place];
+        if earlier.iter().any(|other| other.name == names.name) {
+            return Err(RunError::DuplicateName(names.name.clone()));
+        }
+        let mut taken =
+            Vec::from_iter(earlier.iter().filter(|it| it.has_same_kind(names)).flat_map(|it| &it.finalizers));
+        for (finalizer, resource) in names.finalizers.iter().zip(names.reconciled.iter().cycle()) {
+            if taken.contains(&finalizer) {
+                return Err(RunError::DuplicateFinalizer { finalizer: finalizer.clone(), resource: resource.clone() });
+            }
+            taken.push(finalizer);
+        }
+    }
+    Ok(())
 }
 
 /// Starts their caches. The first to end stops the others.

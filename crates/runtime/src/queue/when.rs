@@ -48,6 +48,11 @@ impl When {
         Self { delay: self.delay.max(delay), longest: self.longest.max(delay), ..self }
     }
 
+    #[cfg(test)]
+    pub(crate) fn delay(self) -> Duration {
+        self.delay
+    }
+
     pub(super) fn is_now(self) -> bool {
         self.delay.is_zero() || self.longest.is_zero()
     }

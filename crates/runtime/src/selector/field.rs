@@ -37,6 +37,16 @@ impl FieldSelector {
         Self(self.0.iter().filter(|term| term.field == NAME && !term.negated).cloned().collect())
     }
 
+    /// The terms that no edit can make an object cease to match.
+    pub(crate) fn immutable_terms(&self) -> Self {
+        let is_immutable = |term: &&Term| match &*term.field {
+            NAME | "metadata.namespace" | "type" => true,
+            "spec.nodeName" => !term.negated && !term.value.is_empty(),
+            _ => false,
+        };
+        Self(self.0.iter().filter(is_immutable).cloned().collect())
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -24,7 +24,7 @@ async fn who_am_i(client: &kube::Client) -> Value {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn retry_after_is_obeyed_only_for_requests_that_can_be_repeated() {
+async fn retry_after_is_obeyed_for_every_verb() {
     let rig = Rig::new().await;
     rig.fill(1).await;
     let connect = Connect::default().kubeconfig(rig.proxy.kubeconfig()).user_agent("tester/2");
@@ -32,8 +32,7 @@ async fn retry_after_is_obeyed_only_for_requests_that_can_be_repeated() {
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "map-0"}});
     let (typed, params) = (serde_json::from_value(map.clone()).unwrap(), PatchParams::apply("test"));
 
-    for (verb, is_repeated) in [("get", true), ("apply", true), ("create", false), ("merge", false), ("delete", false)]
-    {
+    for verb in ["get", "apply", "merge", "delete", "create"] {
         let (mut fault, start) = (Some(Fault::Throttle(1)), Instant::now());
         rig.proxy.inject(move |_| fault.take());
         let succeeded = match verb {
@@ -44,8 +43,8 @@ async fn retry_after_is_obeyed_only_for_requests_that_can_be_repeated() {
             _ => api.delete("map-0", &Default::default()).await.is_ok(),
         };
         let requests = rig.proxy.take_requests();
-        assert_eq!((succeeded, requests.len()), (is_repeated, 1 + usize::from(is_repeated)), "{verb}");
-        assert!(!is_repeated || start.elapsed() >= Duration::from_secs(1));
+        assert_eq!((succeeded, requests.len()), (true, 2), "{verb}");
+        assert!(start.elapsed() >= Duration::from_secs(1));
         assert!(requests[0].header("user-agent").unwrap().starts_with("tester/2 lookout/"));
     }
 }

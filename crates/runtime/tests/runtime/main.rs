@@ -17,6 +17,7 @@ mod scripted;
 mod simulation;
 mod subscribers;
 mod waiting;
+mod write_path;
 
 use std::sync::LazyLock;
 use std::time::Duration;

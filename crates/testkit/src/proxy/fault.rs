@@ -51,6 +51,8 @@ pub enum Fault {
     Truncate(usize),
     /// Pass the request on, and deliver the headers and each piece of the body this much later.
     Delay(Duration),
+    /// Pass the request on only after this long. The server gets it even if the client has given up meanwhile.
+    Hold(Duration),
 }
 
 impl Fault {
@@ -91,6 +93,7 @@ impl Fault {
                 Ok(truncated(upstream.await?, length).map(|body| body.chain(freeze.into_stream()).boxed()))
             }
             Self::Truncate(length) => Ok(truncated(upstream.await?, length)),
+            Self::Hold(delay) => tokio::spawn(sleep(delay).then(|()| upstream)).await?,
             Self::Delay(delay) => {
                 let response = delayed(upstream.await?, delay);
                 sleep(delay).await;

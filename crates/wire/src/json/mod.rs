@@ -1,6 +1,7 @@
 //! JSON: finding where a value ends, and presenting an object just as its protobuf form is presented.
 
 mod extent;
+mod locate;
 mod member;
 mod object;
 

@@ -6,6 +6,7 @@ use serde::de::value::{BorrowedStrDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
 
+use super::locate::locate;
 use crate::{Kind, ManagedFields, Text};
 
 pub(crate) fn decode<'de, T: Deserialize<'de>>(
@@ -14,7 +15,8 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(
     managed_fields: ManagedFields,
 ) -> crate::Result<T> {
     let mut json = serde_json::Deserializer::from_slice(bytes);
-    let value = T::deserialize(Edited { inner: &mut json, edit: Edit::Object(kind, managed_fields) })?;
+    let value = T::deserialize(Edited { inner: &mut json, edit: Edit::Object(kind, managed_fields) });
+    let value = value.map_err(|error| locate(error, bytes))?;
     json.end()?;
     Ok(value)
 }

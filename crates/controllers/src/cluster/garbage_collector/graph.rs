@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_lookout::cache::OwnerRef;
-use kube_lookout::{Informer, Object, ObjectKey, Query, ResourceType};
+use kube_lookout::{Informer, Object, ObjectKey, ResourceType};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
@@ -112,7 +112,7 @@ impl Graph {
 
     pub(super) fn has_anywhere(&self, resource: &ResourceType, uid: &str, except_in: &str) -> bool {
         let informer = self.all().into_iter().find(|informer| informer.resource() == resource);
-        let objects = informer.and_then(|informer| informer.list(&Query::all()).ok()).unwrap_or_default();
+        let objects = informer.map(|informer| informer.cached()).unwrap_or_default();
         objects.iter().any(|object| object.uid() == uid && resource.is_namespaced() && object.namespace() != except_in)
     }
 

@@ -105,6 +105,6 @@ fn limiting(quotas: &Informer<ResourceQuota>, query: &Query, resource: &Resource
     let limits = |quota: &ResourceQuota| {
         quota.spec.iter().flat_map(|spec| spec.hard.iter().flatten()).any(|(name, _)| Meter::of(name).reads(resource))
     };
-    let found = quotas.list(query).unwrap_or_default();
+    let found = if *query == Query::all() { quotas.cached() } else { quotas.list(query).unwrap_or_default() };
     found.iter().filter(|quota| quota.decode().is_ok_and(|quota| limits(&quota))).map(Object::key).collect()
 }

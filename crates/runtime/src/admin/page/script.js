@@ -25,7 +25,7 @@ const REFRESH_MS = 1000;
 const CHART_MS = 300_000;
 const RECENT_KEYS = 8;
 /** @type {Record<string, string>} */
-const TONES = { live: "good", succeeded: "good", requeued: "good", syncing: "warn", parked: "warn", cancelled: "warn" };
+const TONES = { live: "good", succeeded: "good", requeued: "good", syncing: "warn", conflicted: "warn", parked: "warn", cancelled: "warn" };
 
 /** @type {(id: string) => HTMLInputElement} */
 const byId = (id) => /** @type {HTMLInputElement} */ (document.getElementById(id));

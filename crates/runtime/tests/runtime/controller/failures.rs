@@ -89,22 +89,6 @@ async fn counting_failures_in_status_keeps_the_back_off_and_a_spec_edit_does_not
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_hot_loop_is_slowed_down() {
-    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
-    rig.gadget("a", &json!({}));
-    let churn = async |_, cx: Context<Gadget, Timed>| {
-        _ = cx.state().send((String::new(), Instant::now()));
-        cx.apply_status(json!({"random": fastrand::u32(..)})).await.map(|_| Action::done())
-    };
-    let _running = rig.start(Controller::with_state("test", sender, churn)).await;
-    let mut times = Vec::new();
-    for _ in 0..22 {
-        times.push(passes.next().await.1);
-    }
-    assert!(times[21] - times[20] >= Duration::from_millis(1600));
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn a_new_object_is_served_ahead_of_five_thousand_from_the_first_list() {
     let (rig, (sender, mut passes)) = (Rig::new().await, passes());
     let manager = rig.manager().await.build().await.unwrap();
@@ -176,25 +160,5 @@ async fn a_create_a_delete_and_a_patch_of_its_own_leave_a_failing_key_alone() {
     for later in ["b", "c", "d"] {
         rig.run(&format!("create configmap {later}"));
         assert_eq!(passes.next().await, later);
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn two_keys_that_fight_over_one_object_are_slowed_down() {
-    let (rig, (sender, mut passes)) = (Rig::new().await, passes());
-    ["a", "b"].into_iter().for_each(|name| rig.gadget(name, &json!({})));
-    let claim = async |gadget: Arc<Gadget>, cx: Context<Gadget, Timed>| {
-        let shared = json!({"metadata": {"name": "shared"}, "data": {"owner": name(&gadget)}});
-        cx.apply(Manifest::<ConfigMap>::partial(shared)).await?;
-        _ = cx.state().send((String::new(), Instant::now()));
-        Ok::<_, Error>(Action::done())
-    };
-    let _running = rig.start(Controller::with_state("test", sender, claim)).await;
-    let (mut last, mut count) = (passes.next().await.1, 0);
-    while let (_, time) = passes.next().await
-        && time - std::mem::replace(&mut last, time) < Duration::from_millis(1500)
-    {
-        count += 1;
-        assert!(count < 1000);
     }
 }

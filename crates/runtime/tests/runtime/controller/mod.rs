@@ -38,8 +38,8 @@ use crate::{CLUSTER, PATIENCE};
     schema = "disabled"
 )]
 #[serde(default)]
-struct GadgetSpec {
-    size: u32,
+pub(crate) struct GadgetSpec {
+    pub(crate) size: u32,
     parts: Vec<Part>,
 }
 
@@ -49,7 +49,7 @@ struct Part {
     size: u32,
 }
 
-fn install(definition: &str, name: &str) {
+pub(crate) fn install(definition: &str, name: &str) {
     CLUSTER.kubectl().apply(definition).unwrap();
     CLUSTER.kubectl().run(["wait", "--for=condition=Established", "--timeout=60s", "crd", name]).unwrap();
 }
@@ -62,7 +62,7 @@ impl Rig {
             .scope(Scope::namespaces([self.kubectl.namespace()]))
     }
 
-    async fn start<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
+    pub(crate) async fn start<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
         &self,
         controller: Controller<T, S, E, K>,
     ) -> AbortOnDropHandle<()> {
@@ -76,7 +76,7 @@ impl Rig {
         manager.build().await.unwrap().arguments("test", &key, ()).await.unwrap().unwrap().1
     }
 
-    fn gadget(&self, name: &str, spec: &Value) {
+    pub(crate) fn gadget(&self, name: &str, spec: &Value) {
         static INSTALLED: LazyLock<()> = LazyLock::new(|| install(&open_schema::<Gadget>(), Gadget::crd_name()));
         LazyLock::force(&INSTALLED);
         let gadget =
@@ -94,7 +94,7 @@ impl Rig {
     }
 }
 
-fn start<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
+pub(crate) fn start<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'static>(
     manager: Manager,
     controller: Controller<T, S, E, K>,
 ) -> AbortOnDropHandle<()> {

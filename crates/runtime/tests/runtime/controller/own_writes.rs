@@ -100,7 +100,7 @@ async fn gets_queries_and_indexes_show_writes_that_no_watch_has_brought() {
     assert_eq!(counts().await, [0, 1, 1]);
     assert!(cx.get::<Secret>("a").await.unwrap().unwrap().data.as_ref().unwrap()["key"].0.is_empty());
     patch(json!({"metadata": {"labels": {"hidden": "yes"}}})).await;
-    assert_eq!(counts().await, [0, 0, 0]);
+    assert_eq!(counts().await, [0, 1, 0]);
     patch(json!({"metadata": {"labels": {"hidden": null}}})).await;
 
     cx.delete(&made).await.unwrap();

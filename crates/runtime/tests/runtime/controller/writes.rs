@@ -49,21 +49,14 @@ async fn a_child_is_never_taken_from_anyone_even_if_the_cache_has_not_seen_it() 
     reconnected(&cx).await;
     rig.run("create secret generic unseen");
     rig.run(r#"patch secret released --type=merge -p {"metadata":{"ownerReferences":null}}"#);
-    let changed = Manifest::<Secret>::partial(json!({"metadata": {"name": "released", "labels": {"a": "b"}}}));
-    for child in [secret("unseen"), changed] {
-        assert!(
-            cx.apply_child(child)
-                .await
-                .unwrap_err()
-                .to_string()
-                .ends_with("has no controller; `adopt` would allow that")
-        );
-    }
+    let refused = cx.apply_child(secret("unseen")).await.unwrap_err();
+    assert!(refused.to_string().ends_with("has no controller; `adopt` would allow that"));
     assert_eq!(rig.run(OWNERS), "");
 
     cx.apply_child(secret("unseen")).adopt().await.unwrap();
     rig.run(r#"patch secret released -p {"metadata":{"ownerReferences":[{"apiVersion":"v1","kind":"Pod","name":"rival","uid":"1","controller":true}]}}"#);
-    assert!(cx.apply_child(secret("released")).adopt().await.unwrap_err().to_string().contains("Pod \"rival\""));
+    let changed = Manifest::<Secret>::partial(json!({"metadata": {"name": "released", "labels": {"a": "b"}}}));
+    assert!(cx.apply_child(changed).adopt().await.unwrap_err().to_string().contains("Pod \"rival\""));
     let far = Manifest::<Secret>::partial(json!({"metadata": {"name": "far", "namespace": "default"}}));
     assert!(cx.apply_child(far).await.unwrap_err().to_string().contains("its owner is in the namespace"));
 
