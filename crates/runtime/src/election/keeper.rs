@@ -31,6 +31,7 @@ impl Keeper {
         };
         let mut last_error = None;
         let ending = tokio::select! {
+            biased;
             () = tenure.expiry() => None,
             drained = drained => Some(drained.map_or(Ending::Lost("is left to expire, as work did not stop".into()), |()| Ending::Resigned)),
             why = self.renew_until_taken(sent, &mut last_error) => Some(Ending::Lost(why)),

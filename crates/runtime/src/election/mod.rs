@@ -12,6 +12,8 @@ mod campaign;
 mod keeper;
 mod leases;
 mod seat;
+#[cfg(test)]
+mod simulation;
 mod standing;
 
 use std::num::NonZeroUsize;

@@ -133,11 +133,7 @@ impl fmt::Display for Terms {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-
-    const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
     fn candidate(number: usize) -> Candidate {
         Candidate { identity: number.to_string(), lease_seconds: 15, terms: Terms::default() }
@@ -157,42 +153,5 @@ mod tests {
             (seat.terms(), &seat.claim(&me, Timestamp::UNIX_EPOCH)["spec"]["leaseTransitions"]),
             (None, &json!(1))
         );
-    }
-
-    proptest! {
-        /// Reads arrive late, writes land late or lose their replies, and wall clocks are far apart.
-        #[test]
-        fn no_two_replicas_are_ever_sure_at_once(steps in prop::collection::vec((0..3usize, 0..7u8, 0..9000u64), 0..400)) {
-            let (mut now, mut version) = (Instant::now(), 0);
-            let (mut stored, mut sure_until) = (None::<Value>, [now; 3]);
-            let mut seats = [(); 3].map(|()| Seat::new("a".into(), now));
-            let (mut reading, mut writing) = ([None, None, None], [None, None, None]);
-            for (who, step, millis) in steps {
-                let (me, seat) = (candidate(who), &mut seats[who]);
-                version += 1;
-                let time = Timestamp::from_second(who as i64 * 86_400 + version).unwrap();
-                match step {
-                    0 => now += Duration::from_millis(millis),
-                    1 => reading[who] = Some(stored.clone()),
-                    2 => reading[who].take().into_iter().for_each(|lease| seat.observe(lease, now)),
-                    3 if seat.rival(&me, now).is_none() => writing[who] = Some((seat.claim(&me, time), now)),
-                    4 if seat.holder() == Some(&me.identity) && millis < 2000 => {
-                        (sure_until[who], writing[who]) = (now, Some((seat.vacancy(time), now)));
-                    }
-                    _ => if let Some((mut lease, sent)) = writing[who].take() {
-                        let current = stored.as_ref().map_or(&Value::Null, |lease| &lease["metadata"]["resourceVersion"]);
-                        if lease["metadata"]["resourceVersion"] == *current {
-                            lease["metadata"]["resourceVersion"] = json!(version);
-                            stored = Some(lease);
-                            if step == 5 {
-                                seat.observe(stored.clone(), now);
-                                sure_until[who] = if seat.holder().is_some() { sent + RENEW_DEADLINE } else { now };
-                            }
-                        }
-                    }
-                }
-                prop_assert!(sure_until.iter().filter(|until| **until > now).count() <= 1);
-            }
-        }
     }
 }

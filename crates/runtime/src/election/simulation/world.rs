@@ -1,0 +1,112 @@
+//! What the replicas of one run share, and what must be true of it at every moment.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use http::Method;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::server::{Reply, Server};
+use crate::tenure::Tenure;
+
+pub(super) struct World {
+    pub(super) server: Mutex<Server>,
+    random: Mutex<Rng>,
+    start: Instant,
+    renew_deadline: Duration,
+    /// When each Lease was last written, by name.
+    written: Mutex<BTreeMap<String, Instant>>,
+    /// Those under which a replica may still act.
+    terms: Mutex<Vec<LeaseTerm>>,
+    /// A panic would end only the task that found it.
+    first_violation: Mutex<Option<String>>,
+}
+
+pub(super) struct LeaseTerm {
+    pub(super) lease: String,
+    pub(super) holder: String,
+    pub(super) tenure: Arc<Tenure>,
+}
+
+impl World {
+    pub(super) fn new(random: Rng, renew_deadline: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            server: Mutex::default(),
+            random: Mutex::new(random),
+            start: Instant::now(),
+            renew_deadline,
+            written: Mutex::default(),
+            terms: Mutex::default(),
+            first_violation: Mutex::default(),
+        })
+    }
+
+    pub(super) fn fork_random(&self) -> Rng {
+        self.random.lock().fork()
+    }
+
+    pub(super) fn handle(self: &Arc<Self>, method: &Method, path: &str, body: Value) -> Reply {
+        let reply = self.server.lock().handle(method, path, body);
+        if let Some(lease) = reply.body["metadata"]["name"].as_str().filter(|_| method != Method::GET) {
+            self.written.lock().insert(lease.into(), Instant::now());
+            let world = self.clone();
+            tokio::spawn(async move {
+                sleep(world.renew_deadline).await;
+                world.check();
+            });
+        }
+        self.check();
+        reply
+    }
+
+    /// Gives whether the term is new.
+    pub(super) fn record(&self, term: LeaseTerm) -> bool {
+        let mut terms = self.terms.lock();
+        let is_new = term.tenure.is_sure() && !terms.iter().any(|known| Arc::ptr_eq(&known.tenure, &term.tenure));
+        terms.extend(is_new.then_some(term));
+        drop(terms);
+        self.check();
+        is_new
+    }
+
+    /// The replica that may begin work under a Lease.
+    pub(super) fn acting(&self, lease: &str) -> Option<String> {
+        let terms = self.terms.lock();
+        terms.iter().find(|term| term.lease == lease && term.tenure.is_open()).map(|term| term.holder.clone())
+    }
+
+    pub(super) fn report(&self, violation: &str) {
+        self.first_violation.lock().get_or_insert_with(|| format!("at {:?}, {violation}", self.start.elapsed()));
+    }
+
+    #[track_caller]
+    pub(super) fn assert_no_violation(&self) {
+        if let Some(violation) = &*self.first_violation.lock() {
+            panic!("{violation}");
+        }
+    }
+
+    /// Only a write, a new term or a renew deadline can make these false, and each calls this.
+    fn check(&self) {
+        let server = self.server.lock();
+        let mut terms = self.terms.lock();
+        terms.retain(|term| term.tenure.is_sure());
+        for (place, LeaseTerm { lease, holder, .. }) in terms.iter().enumerate() {
+            if let Some(other) = terms[..place].iter().find(|other| other.lease == *lease) {
+                self.report(&format!("both {} and {holder} may act under {lease}", other.holder));
+            }
+            let named = server.holder(lease);
+            if named != Some(holder) {
+                self.report(&format!("{holder} may act under {lease}, which names {named:?}"));
+            }
+            // What is left of the lease duration is the margin for clocks that run at other rates.
+            if self.written.lock().get(lease).is_some_and(|written| written.elapsed() >= self.renew_deadline) {
+                self.report(&format!("{holder} may act under {lease} after the renew deadline"));
+            }
+        }
+    }
+}
