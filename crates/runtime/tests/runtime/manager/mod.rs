@@ -2,6 +2,7 @@
 
 mod admin;
 mod browser;
+mod conversion;
 mod election;
 mod inspector;
 mod shards;

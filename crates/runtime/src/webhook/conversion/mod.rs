@@ -1,34 +1,47 @@
 //! Conversion between the versions of custom resources.
 
+mod coverage;
+mod examples;
+mod mismatch;
+mod origin;
+mod partial;
+mod placeholders;
+mod pointer;
+mod probe;
+mod step;
+#[cfg(test)]
+mod tests;
+mod trim;
+mod variation;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::review::{Refusal, decode, encode};
+use self::examples::Examples;
+use self::step::Step;
+use super::review::Refusal;
 use crate::cluster::text;
 use crate::controller::ReconcileError;
-
-type Convert = Box<dyn Fn(&Value) -> Result<BoxFuture<'static, Result<Value, Refusal>>, Refusal> + Send + Sync>;
 
 /// Functions from one version of a custom resource to another.
 ///
 /// They are chained by the shortest way, so it is enough to convert each version to and from one other. Each must carry
-/// the object's `metadata` over. A field that its types lack is lost.
+/// the object's `metadata` over. A field that its types lack is lost, and a warning in the log names it.
+///
+/// Server-side apply also sends objects with fields left out. A function still gets a whole value, with placeholders in
+/// the missing fields, and is called again with other values to find the fields of its result that come from those. They
+/// are left out of the answer. So a function should be quick, have no side effects, and return an error, not panic, for
+/// a value that it cannot convert. An object that is being stored or read gets no placeholders: it must fit the type.
 #[derive(Default)]
 #[must_use]
-pub struct Conversions(Vec<Step>);
-
-struct Step {
-    kind: String,
-    from: String,
-    to: String,
-    convert: Convert,
+pub struct Conversions {
+    steps: Vec<Step>,
+    examples: Examples,
 }
 
 impl Conversions {
@@ -40,14 +53,7 @@ impl Conversions {
         F: Future<Output = Result<B, E>> + Send + 'static,
         E: ReconcileError,
     {
-        let finish = |outcome: Result<B, E>| encode(&outcome.map_err(Refusal::by_handler)?);
-        let convert: Convert = Box::new(move |object| Ok(convert(decode(object)?).map(finish).boxed()));
-        self.0.push(Step {
-            kind: A::kind(&()).into(),
-            from: A::api_version(&()).into(),
-            to: B::api_version(&()).into(),
-            convert,
-        });
+        self.steps.push(Step::new(convert));
         self
     }
 
@@ -71,12 +77,14 @@ impl Conversions {
         let [kind, version] = ["kind", "apiVersion"].map(|member| object[member].as_str().unwrap_or_default());
         let no_way =
             || Refusal::internal(format_args!("the webhook has no conversion of {kind} from {version} to {wanted}"));
-        for step in self.way(kind, version, wanted).ok_or_else(no_way)? {
-            let Value::Object(mut converted) = (step.convert)(object)?.await? else {
-                return Err(Refusal::internal("the webhook's result is not an object"));
-            };
-            converted.extend([("apiVersion".into(), json!(step.to)), ("kind".into(), json!(step.kind))]);
-            *object = converted.into();
+        let steps = self.way(kind, version, wanted).ok_or_else(no_way)?;
+        if steps.is_empty() || origin::is_for_storage(object) {
+            for step in steps {
+                step.log_losses(object);
+                *object = step.run(object).await?;
+            }
+        } else {
+            *object = partial::convert(&steps, &self.examples, object).await?;
         }
         Ok(())
     }
@@ -87,7 +95,7 @@ impl Conversions {
             if version == to {
                 return Some(way);
             }
-            for step in self.0.iter().filter(|step| step.kind == kind && step.from == version) {
+            for step in self.steps.iter().filter(|step| step.kind == kind && step.from == version) {
                 if reached.insert(&step.to) {
                     ways.push_back((&step.to, [&way[..], &[step]].concat()));
                 }
