@@ -1,0 +1,3 @@
+// BLOCK docs/tutorial.md 4
+
+pub(crate) use operator::{Website, WebsiteStatus, reconcile};
