@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::*;
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-#[kube(group = "a.example", version = "v1", kind = "Backup", root = "Old", schema = "disabled")]
+#[kube(group = "a.example", version = "v1", kind = "Backup", root = "V1", schema = "disabled")]
 struct OldSpec {
     /// Such as `0 3 * * *`.
     schedule: String,
@@ -30,13 +30,13 @@ enum Store {
 }
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-#[kube(group = "a.example", version = "v2", kind = "Backup", root = "New", schema = "disabled")]
+#[kube(group = "a.example", version = "v2", kind = "Backup", root = "V2", schema = "disabled")]
 struct NewSpec {
     #[serde(flatten)]
     fields: Value,
 }
 
-async fn upgrade(old: Old) -> anyhow::Result<New> {
+async fn upgrade(old: V1) -> anyhow::Result<V2> {
     let OldSpec { schedule, protocol, unencrypted, key, copies, volumes, tags, store, extra } = old.spec;
     let [minute, hour, day, _, _] = schedule.split(' ').collect::<Vec<&str>>()[..] else {
         anyhow::bail!("a schedule has five parts")
@@ -56,7 +56,7 @@ async fn upgrade(old: Old) -> anyhow::Result<New> {
         "location": location,
         "extra": extra,
     });
-    Ok(New { metadata: old.metadata, spec: NewSpec { fields } })
+    Ok(V2 { metadata: old.metadata, spec: NewSpec { fields } })
 }
 
 fn whole() -> Value {
@@ -153,7 +153,7 @@ async fn a_type_that_holds_a_pod_template_keeps_just_the_fields_sent() {
     }
     let rename = async |old: Runner| {
         let fields = json!({"attempts": old.spec.retries.saturating_add(1), "template": old.spec.pod});
-        anyhow::Ok(New { metadata: old.metadata, spec: NewSpec { fields } })
+        anyhow::Ok(V2 { metadata: old.metadata, spec: NewSpec { fields } })
     };
     let conversions = Arc::new(Conversions::default().with(rename));
     let variables: Vec<Value> = (0..50).map(|number| json!({"name": format!("V{number}")})).collect();

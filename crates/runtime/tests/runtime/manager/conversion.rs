@@ -19,7 +19,7 @@ macro_rules! versions {
             pub(super) const GROUP: &str = $group;
 
             #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-            #[kube(group = $group, version = "v1", kind = "Proxy", root = "Old", namespaced)]
+            #[kube(group = $group, version = "v1", kind = "Proxy", root = "V1", namespaced)]
             #[kube(plural = "proxies", status = "OldStatus", schema = "disabled")]
             pub(super) struct OldSpec {
                 address: String,
@@ -32,7 +32,7 @@ macro_rules! versions {
             }
 
             #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
-            #[kube(group = $group, version = "v2", kind = "Proxy", root = "New", namespaced)]
+            #[kube(group = $group, version = "v2", kind = "Proxy", root = "V2", namespaced)]
             #[kube(plural = "proxies", status = "NewStatus", schema = "disabled")]
             pub(super) struct NewSpec {
                 listen: Listen,
@@ -48,7 +48,7 @@ macro_rules! versions {
                 Conversions::default().with(upgrade).with(downgrade)
             }
 
-            async fn upgrade(old: Old) -> anyhow::Result<New> {
+            async fn upgrade(old: V1) -> anyhow::Result<V2> {
                 let OldSpec { address, minutes, mode, routes, note, paused } = old.spec;
                 let Some((host, port)) = address.split_once(':') else { anyhow::bail!("the address has no port") };
                 let backend = |it: OldRoute| Backend { name: it.name, service: it.target, weight: it.share };
@@ -61,10 +61,10 @@ macro_rules! versions {
                     suspended: paused,
                 };
                 let status = old.status.map(|it| NewStatus { state: it.phase, available: it.ready, since: it.since });
-                Ok(New { metadata: old.metadata, spec, status })
+                Ok(V2 { metadata: old.metadata, spec, status })
             }
 
-            async fn downgrade(new: New) -> anyhow::Result<Old> {
+            async fn downgrade(new: V2) -> anyhow::Result<V1> {
                 let NewSpec { listen, seconds, mode, backends, comment, suspended } = new.spec;
                 anyhow::ensure!(seconds % 60 == 0, "v1 has only whole minutes");
                 let route = |it: Backend| OldRoute { name: it.name, target: it.service, share: it.weight };
@@ -77,7 +77,7 @@ macro_rules! versions {
                     paused: suspended,
                 };
                 let status = new.status.map(|it| OldStatus { phase: it.state, ready: it.available, since: it.since });
-                Ok(Old { metadata: new.metadata, spec, status })
+                Ok(V1 { metadata: new.metadata, spec, status })
             }
         }
     };
