@@ -51,6 +51,7 @@ pub mod events;
 pub mod fleet;
 pub mod informer;
 mod key;
+mod lease_term;
 mod listener;
 pub mod manager;
 pub mod queue;
@@ -61,7 +62,6 @@ mod scope;
 pub mod selector;
 mod share;
 pub mod source;
-mod tenure;
 pub mod webhook;
 
 pub use backoff::Backoff;

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::root_ca;
 use crate::config::Settings;
 use crate::outcome::unless_terminating;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::OF_A_QUEUE;
 
 pub(crate) const REGISTRATION: Registration = Registration {
@@ -25,6 +25,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["list", "watch"], "", "namespaces"),
         may(&["get", "list", "watch", "create"], "", "serviceaccounts"),
         may(&["get", "list", "watch", "create", "patch"], "", "configmaps"),
+        MAY_RECORD_EVENTS,
     ],
     settings: &[&[root_ca::FILE.setting], OF_A_QUEUE],
     ..Registration::of(add_to)

@@ -12,13 +12,14 @@ use kube_lookout::context::{Error, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Controller, Manager, Object};
+use serde_json::json;
 
 use super::{
     Condition, GROUP, InstanceTemplate, RESYNC, VirtualMachineInstance as Instance,
     VirtualMachineInstanceReplicaSet as Set, definitions,
 };
 use crate::config::Settings;
-use crate::number::{capped, nonzero, time_left};
+use crate::number::time_left;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
@@ -43,6 +44,9 @@ const BURST: Key<NonZeroUsize> =
 
 /// An instance that fails without having run keeps its place until it is this old, or a bad template would spin.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
+
+const PAUSED: &str = "ReplicaPaused";
+const FAILURE: &str = "ReplicaFailure";
 
 type Context = kube_lookout::Context<Set, usize>;
 
@@ -70,16 +74,24 @@ async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
             .filter(|(_, error)| !error.is_namespace_terminating());
         instances = staying(&cx.children().await?)?;
     }
-    let mut status = set.status.clone().unwrap_or_default();
-    status.replicas = Some(capped(instances.iter().filter(|it| !it.is_finished()).count()));
-    status.ready_replicas = nonzero(instances.iter().filter(|it| it.is_ready()).count());
-    status.label_selector = Some(selector.to_string());
-    let paused = is_paused.then(|| Condition::new("ReplicaPaused", true, "Paused", "it does not scale"));
-    Condition::set(&mut status.conditions, "ReplicaPaused", paused);
-    let failed =
-        failure.as_ref().map(|(reason, error)| Condition::new("ReplicaFailure", true, reason, &error.message()));
-    Condition::set(&mut status.conditions, "ReplicaFailure", failed);
-    cx.set_status(&status).await?;
+    let mut conditions = set.status.as_ref().and_then(|status| status.conditions.clone());
+    conditions.iter_mut().for_each(|all| all.retain(|it| [PAUSED, FAILURE].iter().any(|type_| it.is(type_))));
+    let paused = is_paused.then(|| Condition::new(PAUSED, true, "Paused", "it does not scale"));
+    let failed = failure.as_ref().map(|(reason, error)| Condition::new(FAILURE, true, reason, &error.message()));
+    for (type_, condition) in [(PAUSED, paused), (FAILURE, failed)] {
+        // An apply alone would leave one that KubeVirt's own controller wrote.
+        if condition.is_none() {
+            cx.remove_condition(type_).await?;
+        }
+        Condition::set(&mut conditions, type_, condition);
+    }
+    cx.apply_status(json!({
+        "replicas": instances.iter().filter(|it| !it.is_finished()).count(),
+        "readyReplicas": instances.iter().filter(|it| it.is_ready()).count(),
+        "labelSelector": selector.to_string(),
+        "conditions": conditions.filter(|all| !all.is_empty()),
+    }))
+    .await?;
 
     let Some((reason, error)) = failure else { return Ok(Action::soonest(waits)) };
     cx.record(Event::warning(reason, error.message()));

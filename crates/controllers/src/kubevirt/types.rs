@@ -249,7 +249,7 @@ impl Condition {
         self.status.as_deref() == Some("True")
     }
 
-    fn is(&self, type_: &str) -> bool {
+    pub(super) fn is(&self, type_: &str) -> bool {
         self.r#type.as_deref() == Some(type_)
     }
 

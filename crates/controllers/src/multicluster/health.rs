@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::core::PartialObjectMeta;
 use kube_lookout::context::Error;
 use kube_lookout::fleet::{ClusterProfile, Fleet};
@@ -50,12 +49,11 @@ struct State {
 
 type Context = kube_lookout::Context<ClusterProfile, State>;
 
+/// Other managers add properties too, and the list may be atomic. So it is edited, and not applied.
 #[derive(Serialize, Deserialize, Default)]
 #[serde(default)]
-struct Status {
-    conditions: Vec<Condition>,
+struct Properties {
     properties: Vec<Value>,
-    version: Option<Value>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -83,7 +81,8 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 
 async fn reconcile(profile: Arc<ClusterProfile>, cx: Context) -> anyhow::Result<Action> {
     let (State { fleet, period, patience, began }, name) = (cx.state(), cx.object().key().to_string());
-    let mut status = serde_json::from_value::<Option<Status>>(profile.status.clone())?.unwrap_or_default();
+    let mut properties = serde_json::from_value::<Option<Properties>>(profile.status.clone())?.unwrap_or_default();
+    let mut version = profile.status["version"].clone();
     let client = cx.in_cluster(fleet, &name).await?.map(|there| there.client());
     let (is_healthy, reason, message) = match &client {
         Some(client) => probe(client, *patience).await,
@@ -95,16 +94,10 @@ async fn reconcile(profile: Arc<ClusterProfile>, cx: Context) -> anyhow::Result<
             format!("there is no usable kubeconfig in the Secret {}-kubeconfig", cx.object().name()),
         ),
     };
-    let condition = cx.condition(HEALTHY, is_healthy, reason, &message);
-    match status.conditions.iter_mut().find(|it| it.type_ == HEALTHY) {
-        Some(stored) => *stored = condition,
-        None => status.conditions.push(condition),
-    }
     // What cannot be learnt now stays as it was last seen.
     if let Some(client) = client.filter(|_| is_healthy == Some(true)) {
-        if let Ok(Ok(version)) = timeout(*patience, client.apiserver_version()).await {
-            status.version =
-                Some(json!({"kubernetes": version.git_version.chars().take(LONGEST_PROPERTY).collect::<String>()}));
+        if let Ok(Ok(served)) = timeout(*patience, client.apiserver_version()).await {
+            version = json!({"kubernetes": served.git_version.chars().take(LONGEST_PROPERTY).collect::<String>()});
         }
         let nodes = async |there: kube_lookout::Context<(), State>| {
             there.list_views::<PartialObjectMeta<Node>, Labelled>(&Query::all()).await
@@ -112,12 +105,14 @@ async fn reconcile(profile: Arc<ClusterProfile>, cx: Context) -> anyhow::Result<
         let found: BTreeMap<_, Result<_, Error>> =
             cx.in_each_cluster(fleet, [name], *patience, |there, _| nodes(there)).await;
         for nodes in found.into_values().flatten() {
-            PLACES
-                .into_iter()
-                .for_each(|label| status.set(label, nodes.iter().filter_map(|(_, it)| it.metadata.labels.get(label))));
+            PLACES.into_iter().for_each(|label| {
+                properties.set(label, nodes.iter().filter_map(|(_, it)| it.metadata.labels.get(label)))
+            });
         }
     }
-    cx.set_status(&status).await?;
+    let condition = cx.condition(HEALTHY, is_healthy, reason, &message);
+    cx.apply_status(json!({"conditions": [condition], "version": version})).await?;
+    cx.set_status(&properties).await?;
     Ok(Action::requeue_after(*period))
 }
 
@@ -135,7 +130,7 @@ async fn probe(client: &kube::Client, patience: Duration) -> (Option<bool>, &'st
     }
 }
 
-impl Status {
+impl Properties {
     /// A property with the distinct values, separated by commas, as far as they fit.
     fn set<'a>(&mut self, name: &str, values: impl Iterator<Item = &'a String>) {
         let mut list = Vec::from_iter(BTreeSet::from_iter(values.map(String::as_str).filter(|it| !it.is_empty())));

@@ -10,9 +10,9 @@ use super::write::JSON;
 use super::{Address, Error, ErrorKind, Outcome, Reply, Result, Write};
 use crate::cache::{Entry, EntryMaker, Origin};
 use crate::client::{is_path_segment, path, transport};
+use crate::lease_term::LeaseTerm;
 use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
 use crate::source::{Encoding, Request, Source, SourceError, Verb};
-use crate::tenure::Tenure;
 use crate::{ResourceType, Scope};
 
 /// Longer than the server's own limit of 60 s, which covers its queue and every admission webhook.
@@ -31,7 +31,7 @@ impl Server {
     }
 
     /// A request that is still waiting, for the rate limit or to be sent again, is dropped when the lease term ends.
-    pub(crate) async fn write(&self, write: &Write, term: &Tenure) -> Outcome {
+    pub(crate) async fn write(&self, write: &Write, term: &LeaseTerm) -> Outcome {
         if !term.is_sure() {
             return Outcome::Refused(Error::new(ErrorKind::Cancelled, write, term.doubt()));
         }

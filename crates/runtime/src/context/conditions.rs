@@ -65,6 +65,11 @@ impl<T: Kind, S> Context<T, S> {
     pub async fn set_condition(&self, condition: Condition) -> Result<()> {
         self.reconcile.set_condition(condition).await
     }
+
+    /// Removes one condition of the reconciled object, whoever set it. If it is not there, nothing is sent.
+    pub async fn remove_condition(&self, type_: &str) -> Result<()> {
+        self.reconcile.remove_conditions(|condition| condition["type"] == type_).await
+    }
 }
 
 impl Reconcile {

@@ -18,8 +18,8 @@ use crate::cache::stable_hash;
 use crate::cluster::{Address, Cache, Cluster, Error, Result, WeakError};
 use crate::events::Recorder;
 use crate::key::{Brake, Ending, Key, Started, Step};
+use crate::lease_term::LeaseTerm;
 use crate::queue::{Priority, When};
-use crate::tenure::Tenure;
 use crate::{Object, ResourceType};
 
 /// How soon a reconcile is repeated if it has read an object that no watch covers.
@@ -28,7 +28,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(60);
 /// The lease term and shard under which a reconcile may write.
 #[derive(Clone)]
 pub(crate) struct LeaseScope {
-    pub(crate) term: Arc<Tenure>,
+    pub(crate) term: Arc<LeaseTerm>,
     /// The namespace of its key, if the Lease is that of a shard.
     pub(crate) shard_namespace: Option<String>,
 }
@@ -107,7 +107,7 @@ impl Reconcile {
     }
 
     /// One that belongs to no controller's queue, so that its reads trigger nothing.
-    pub(crate) fn standalone(controller: Arc<Identity>, term: Arc<Tenure>) -> Arc<Self> {
+    pub(crate) fn standalone(controller: Arc<Identity>, term: Arc<LeaseTerm>) -> Arc<Self> {
         let key = Arc::new(Key::new(Brake::default(), When::NOW, |_| ()));
         let started = key.state().begin(Priority::Normal, Instant::now());
         key.state().end(Ending::Cancelled, Instant::now());

@@ -19,8 +19,8 @@ use super::{Action, Cleanup, Failure, ReconcileError, Retry, Trigger};
 use crate::cluster::Kind;
 use crate::context::{Identity, Names, Reconcile};
 use crate::key::Brake;
+use crate::lease_term::LeaseTerms;
 use crate::queue::{Limiter, When, hash_tenant};
-use crate::tenure::Tenures;
 use crate::{Context, Object, ObjectKey, ResourceType};
 
 /// Calls a function with the current state of each object of kind `T`: at the start, when it changes, when something that
@@ -329,7 +329,7 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
     pub(crate) fn into_runnable(
         self,
         identity: impl FnOnce(Names) -> Arc<Identity>,
-        tenures: impl FnOnce(Placement) -> Tenures,
+        terms: impl FnOnce(Placement) -> LeaseTerms,
     ) -> (Arc<Monitor>, Runnable) {
         let Self { mut settings, lifecycle, assemble, on_error } = self;
         let Assembled { attempt, report, triggers } = assemble(lifecycle, settings.when);
@@ -340,8 +340,8 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
             attempt(key, reconcile.clone()).map_err(move |fault| failure_of(fault, &reconcile, &on_error)).boxed()
         };
         let handler = Handler { reconcile: Box::new(reconcile), report };
-        let tenures = tenures(settings.placement);
-        start::prepare(identity(settings.names.clone()), settings, handler, &tenures)
+        let terms = terms(settings.placement);
+        start::prepare(identity(settings.names.clone()), settings, handler, &terms)
     }
 }
 

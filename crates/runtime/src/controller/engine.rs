@@ -26,9 +26,9 @@ use crate::cluster::KeyEvent;
 use crate::context::{Identity, Reconcile, Retained};
 use crate::events::Event;
 use crate::key::{Brake, Ending, Key};
+use crate::lease_term::LeaseTerm;
 use crate::queue::{Job, Limiter, Priority, When, WorkQueue};
 use crate::report::{clipped, report_panic};
-use crate::tenure::Tenure;
 
 const TENANTS_AT_ONCE: usize = 16;
 /// A failure becomes a Warning Event once it has happened this often in a row, or if its retry is further off than this.
@@ -67,7 +67,7 @@ pub(super) struct Engine<K> {
 struct Known {
     retained: Arc<Retained>,
     /// Another replica may have acted between two lease terms, so nothing is kept across them.
-    term: Arc<Tenure>,
+    term: Arc<LeaseTerm>,
 }
 
 /// How an attempt ended, for the key's state and for the monitor.
@@ -144,7 +144,7 @@ impl<K: KeyType> Engine<K> {
 
     pub(super) async fn work(self: Arc<Self>) {
         while let Some(job) = self.queue.next().await {
-            let entry = self.gate.tenure(job.key()).map(|term| (term.occupy(), term));
+            let entry = self.gate.term(job.key()).map(|term| (term.occupy(), term));
             if let Some((_occupied, term)) = entry.filter(|(_, term)| term.is_open()) {
                 self.serve(&job, &term).await;
             }
@@ -153,12 +153,12 @@ impl<K: KeyType> Engine<K> {
     }
 
     fn trigger(&self, key: &K, event: KeyEvent, when: When) {
-        if let Some(term) = self.gate.tenure(key) {
+        if let Some(term) = self.gate.term(key) {
             self.retained(key, &term).key.trigger(event, when);
         }
     }
 
-    async fn serve(&self, job: &Job<'_, K>, term: &Arc<Tenure>) {
+    async fn serve(&self, job: &Job<'_, K>, term: &Arc<LeaseTerm>) {
         let key = job.key();
         let retained = self.retained(key, term);
         let started = retained.key.state().begin(job.priority(), Instant::now());
@@ -260,7 +260,7 @@ impl<K: KeyType> Engine<K> {
         }
     }
 
-    fn retained(&self, key: &K, term: &Arc<Tenure>) -> Arc<Retained> {
+    fn retained(&self, key: &K, term: &Arc<LeaseTerm>) -> Arc<Retained> {
         let mut known = self.known.lock();
         if let Some(same) = known.get(key).filter(|known| Arc::ptr_eq(&known.term, term)) {
             return same.retained.clone();

@@ -18,7 +18,7 @@ use super::wiring::{Site, Wired, Wiring};
 use crate::cluster::Cache;
 use crate::context::Identity;
 use crate::informer::{Failure, SyncError};
-use crate::tenure::{Tenure, Tenures};
+use crate::lease_term::{LeaseTerm, LeaseTerms};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 /// Even a refusal is waited out for a while: RBAC and CRDs are often installed together with their controller.
@@ -29,7 +29,7 @@ pub(crate) type Runnable = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'stati
 
 struct Driver<K> {
     engine: Arc<Engine<K>>,
-    tenures: watch::Receiver<Vec<Arc<Tenure>>>,
+    terms: watch::Receiver<Vec<Arc<LeaseTerm>>>,
     caches: Vec<Arc<Cache>>,
     sync_timeout: Option<Duration>,
 }
@@ -38,10 +38,10 @@ pub(super) fn prepare<K: KeyType>(
     identity: Arc<Identity>,
     mut settings: Settings<K>,
     handler: Handler<K>,
-    tenures: &Tenures,
+    terms: &LeaseTerms,
 ) -> (Arc<Monitor>, Runnable) {
-    let (triggers, tenures, sync_timeout) =
-        (std::mem::take(&mut settings.triggers), tenures.follow(), settings.sync_timeout);
+    let (triggers, terms, sync_timeout) =
+        (std::mem::take(&mut settings.triggers), terms.follow(), settings.sync_timeout);
     let is_shardable =
         identity.names.reconciled.as_ref().is_none_or(|kind| kind.is_namespaced() || kind.holds_namespaces());
     let unshardable =
@@ -61,7 +61,7 @@ pub(super) fn prepare<K: KeyType>(
         let run = async move {
             let wired = wired?;
             let caches = wired.iter().filter_map(|wired| wired.cache.clone()).collect();
-            Driver { engine, tenures, caches, sync_timeout }.run(wired, stop).await
+            Driver { engine, terms, caches, sync_timeout }.run(wired, stop).await
         };
         run.boxed()
     };
@@ -148,22 +148,22 @@ impl<K: KeyType> Driver<K> {
         self.next_gain().await.map(drop)
     }
 
-    /// Waits until some new tenures have been admitted, and gives their places.
+    /// Waits until some new lease terms have been admitted, and gives their places.
     async fn next_gain(&mut self) -> Result<Vec<usize>, SyncError> {
         loop {
-            if self.tenures.changed().await.is_err() {
+            if self.terms.changed().await.is_err() {
                 std::future::pending::<()>().await;
             }
-            let newcomers = self.engine.gate.newcomers(&self.tenures.borrow_and_update());
+            let newcomers = self.engine.gate.newcomers(&self.terms.borrow_and_update());
             self.engine.forget_ended();
-            if let Some(barrier) = newcomers.iter().map(|(_, tenure)| tenure.since).max() {
+            if let Some(barrier) = newcomers.iter().map(|(_, term)| term.since).max() {
                 let all_closed =
-                    futures::future::join_all(newcomers.iter().map(|(_, tenure)| tenure.closed()).collect::<Vec<_>>());
+                    futures::future::join_all(newcomers.iter().map(|(_, term)| term.closed()).collect::<Vec<_>>());
                 tokio::select! {
                     synced = sync(&self.caches, barrier, self.sync_timeout) => synced?,
                     _ = all_closed => continue,
                 }
-                newcomers.iter().for_each(|(place, tenure)| self.engine.gate.admit(*place, tenure.clone()));
+                newcomers.iter().for_each(|(place, term)| self.engine.gate.admit(*place, term.clone()));
                 return Ok(newcomers.into_iter().map(|(place, _)| place).collect());
             }
         }

@@ -17,8 +17,8 @@ use super::leases::{Leases, Result, is_race};
 use super::seat::{Seat, Terms};
 use super::standing::{Role, Standing};
 use crate::cluster::{Cluster, text};
+use crate::lease_term::LeaseTerm;
 use crate::source::SourceError;
-use crate::tenure::Tenure;
 
 pub(crate) struct Campaign {
     standing: Arc<Standing>,
@@ -35,7 +35,7 @@ pub(crate) struct Campaign {
 }
 
 struct Kept {
-    tenure: Arc<Tenure>,
+    term: Arc<LeaseTerm>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -69,7 +69,7 @@ impl Campaign {
         stop.cancel();
         resign.run_until_cancelled(self.keep_watch()).await;
         resign.cancelled().await;
-        self.kept.values().for_each(|kept| kept.tenure.close());
+        self.kept.values().for_each(|kept| kept.term.close());
         join_all(self.kept.into_values().map(|kept| kept.task)).await;
         outcome
     }
@@ -181,11 +181,11 @@ impl Campaign {
             // Without shards, this replica cannot see whether any are still held. Their holders stop once they see it.
             let must_wait = follows_shards && self.standing.share.is_none();
             let delay = if must_wait { self.standing.lease_duration() } else { Duration::ZERO };
-            let (tenure, standing) = (self.keep(won, delay), &self.standing);
+            let (term, standing) = (self.keep(won, delay), &self.standing);
             let begins_in = must_wait.then_some(tracing::field::debug(delay));
             tracing::info!(lease = standing.name, identity = standing.identity(), begins_in, "leading");
             *standing.leader.lock() = Some(standing.identity().into());
-            standing.lead.grant([(0, tenure)]);
+            standing.lead.grant([(0, term)]);
         }
         if self.standing.share.is_none() {
             return Ok(());
@@ -250,16 +250,16 @@ impl Campaign {
     }
 
     /// Begins to renew a Lease. Work under it begins after `delay`, once the caller has granted it.
-    fn keep(&mut self, (role, seat, sent): Won, delay: Duration) -> Arc<Tenure> {
+    fn keep(&mut self, (role, seat, sent): Won, delay: Duration) -> Arc<LeaseTerm> {
         let (standing, cluster, name) = (self.standing.clone(), self.cluster.clone(), seat.name.clone());
-        // Before the tenure, so that any list which begins during it keeps the shard's objects.
+        // Before the lease term, so that any list which begins during it keeps the shard's objects.
         if let (Role::Shard(shard), Some(share)) = (role, &standing.share) {
             share.set(shard, true);
         }
-        let tenure = Tenure::begin(&self.path(&name), sent + standing.renew_deadline, delay);
+        let term = LeaseTerm::begin(&self.path(&name), sent + standing.renew_deadline, delay);
         self.seats.insert(name.clone(), seat.clone());
         let leases = self.leases.with_timeout(standing.renewal_timeout());
-        let keeper = Keeper { standing: standing.clone(), leases, role, seat, tenure: tenure.clone() };
+        let keeper = Keeper { standing: standing.clone(), leases, role, seat, term: term.clone() };
         let task = tokio::spawn(async move {
             keeper.run(sent).await;
             if let Role::Shard(shard) = role {
@@ -267,8 +267,8 @@ impl Campaign {
                 cluster.shed(shard);
             }
         });
-        self.kept.insert(name, Kept { tenure: tenure.clone(), task: AbortOnDropHandle::new(task) });
-        tenure
+        self.kept.insert(name, Kept { term: term.clone(), task: AbortOnDropHandle::new(task) });
+        term
     }
 
     fn is_free(&self, role: Role) -> bool {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::leases::{Leases, Result, is_race};
 use super::seat::Seat;
 use super::standing::{Role, Standing};
-use crate::tenure::{Ending, Tenure};
+use crate::lease_term::{Ending, LeaseTerm};
 
 /// How long the passes of a shard that is being handed over may go on.
 const HANDOVER_GRACE: Duration = Duration::from_secs(25);
@@ -18,31 +18,31 @@ pub(super) struct Keeper {
     pub(super) leases: Leases,
     pub(super) role: Role,
     pub(super) seat: Seat,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) term: Arc<LeaseTerm>,
 }
 
 impl Keeper {
     /// `sent` is when the claim that won the Lease was.
     pub(super) async fn run(mut self, sent: Instant) {
-        let tenure = self.tenure.clone();
+        let term = self.term.clone();
         let drained = async {
-            tenure.closed().await;
-            timeout(HANDOVER_GRACE, tenure.drained()).await
+            term.closed().await;
+            timeout(HANDOVER_GRACE, term.drained()).await
         };
         let mut last_error = None;
         let ending = tokio::select! {
             biased;
-            () = tenure.expiry() => None,
+            () = term.expiry() => None,
             drained = drained => Some(drained.map_or(Ending::Lost("is left to expire, as work did not stop".into()), |()| Ending::Resigned)),
             why = self.renew_until_taken(sent, &mut last_error) => Some(Ending::Lost(why)),
         };
         let cause = last_error.map(|error| format!(": {error}")).unwrap_or_default();
         let overdue = format!("was not renewed within {:?}{cause}", self.standing.renew_deadline);
-        tenure.end(ending.unwrap_or(Ending::Lost(overdue)));
+        term.end(ending.unwrap_or(Ending::Lost(overdue)));
 
         // A write that began at the last moment has been cut off, and may yet land.
-        if tenure.is_lost() || tenure.has_work() {
-            return tracing::warn!("{}", tenure.doubt());
+        if term.is_lost() || term.has_work() {
+            return tracing::warn!("{}", term.doubt());
         }
         match self.give_up().await {
             Ok(()) if self.role == Role::Member => {}
@@ -59,7 +59,7 @@ impl Keeper {
             let attempt = Instant::now();
             match self.renew().await {
                 Ok(true) => {
-                    self.tenure.extend(attempt + renew_deadline);
+                    self.term.extend(attempt + renew_deadline);
                     (sent, *last_error) = (attempt, None);
                 }
                 Ok(false) => {
@@ -122,6 +122,6 @@ impl Keeper {
 /// However its task ends, nothing may go on as if the Lease were being renewed.
 impl Drop for Keeper {
     fn drop(&mut self) {
-        self.tenure.end(Ending::Lost("is no longer being renewed".into()));
+        self.term.end(Ending::Lost("is no longer being renewed".into()));
     }
 }

@@ -9,8 +9,8 @@ use prometheus_client::metrics::counter::Counter;
 
 use super::seat::{Candidate, Terms};
 use super::{Election, ElectionError};
+use crate::lease_term::LeaseTerms;
 use crate::share::Share;
-use crate::tenure::Tenures;
 
 pub(crate) struct Standing {
     pub(crate) namespace: String,
@@ -20,8 +20,8 @@ pub(crate) struct Standing {
     pub(super) retry_period: Duration,
     /// Of the Lease by which the others know that this replica is alive.
     pub(super) member_name: String,
-    pub(crate) lead: Tenures,
-    pub(crate) shards: Tenures,
+    pub(crate) lead: LeaseTerms,
+    pub(crate) shards: LeaseTerms,
     pub(crate) share: Option<Share>,
     /// As last seen.
     pub(crate) leader: Mutex<Option<String>>,
@@ -57,8 +57,8 @@ impl Standing {
         };
         Ok(Arc::new(Self {
             member_name: format!("{name}-replica-{unique}"),
-            lead: Tenures::vacant([format!("{namespace}/{name}")]),
-            shards: Tenures::vacant((0..count).map(|shard| format!("{namespace}/{name}-shard-{shard}"))),
+            lead: LeaseTerms::vacant([format!("{namespace}/{name}")]),
+            shards: LeaseTerms::vacant((0..count).map(|shard| format!("{namespace}/{name}-shard-{shard}"))),
             share: shards.map(Share::none_of),
             leader: Mutex::default(),
             replicas: AtomicUsize::new(0),
@@ -81,7 +81,7 @@ impl Standing {
 
     /// `why` follows the name of each Lease.
     pub(crate) fn abandon(&self, why: &str) {
-        [&self.lead, &self.shards].into_iter().for_each(|tenures| tenures.end_all(why));
+        [&self.lead, &self.shards].into_iter().for_each(|terms| terms.end_all(why));
     }
 
     pub(super) fn lease_duration(&self) -> Duration {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::Event;
 use crate::cache::stable_hash;
-use crate::tenure::Tenure;
+use crate::lease_term::LeaseTerm;
 use crate::{Backoff, TokenBucket};
 
 const MOST_OBJECTS: usize = 4096;
@@ -29,7 +29,7 @@ pub(super) struct Occurrence {
     pub(super) regarding: Value,
     pub(super) event: Event,
     pub(super) time: Timestamp,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) term: Arc<LeaseTerm>,
 }
 
 /// One Event on the server.
@@ -74,7 +74,7 @@ impl Correlator {
         {
             let series = &mut series[place];
             (series.count, series.last_time, series.seen) = (series.count.saturating_add(1), occurrence.time, now);
-            series.first.tenure = occurrence.tenure;
+            series.first.term = occurrence.term;
             return Ok(None);
         }
         if !share.try_take(now) {
@@ -149,7 +149,7 @@ mod tests {
             regarding: Value::Null,
             event,
             time: Timestamp::UNIX_EPOCH,
-            tenure: Tenure::unlimited(),
+            term: LeaseTerm::unlimited(),
         };
         correlator.observe(occurrence, now).map(|new| new.map(|series| series.first.event.note))
     }

@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::correlator::Occurrence;
 use self::publish::Message;
 use crate::cluster::{Address, Server, Target};
-use crate::tenure::Tenure;
+use crate::lease_term::LeaseTerm;
 
 const QUEUE_LENGTH: usize = 1000;
 
@@ -38,7 +38,7 @@ pub struct Recorder {
     controller: Arc<str>,
     /// `None` if it only logs.
     queue: Option<mpsc::Sender<Message>>,
-    tenure: Arc<Tenure>,
+    term: Arc<LeaseTerm>,
     losses: Arc<Losses>,
 }
 
@@ -91,7 +91,7 @@ impl Recorder {
     pub fn new(client: kube::Client, controller: &str) -> Self {
         let ((queue, messages), losses) = (mpsc::channel(QUEUE_LENGTH), Arc::<Losses>::default());
         tokio::spawn(publish::run(Server::new(client), messages, losses.clone()));
-        Self { controller: controller.into(), queue: Some(queue), tenure: Tenure::unlimited(), losses }
+        Self { controller: controller.into(), queue: Some(queue), term: LeaseTerm::unlimited(), losses }
     }
 
     /// Records an Event about an object.
@@ -111,7 +111,7 @@ impl Recorder {
             regarding: reference(&regarding.into()),
             event,
             time: Timestamp::now(),
-            tenure: self.tenure.clone(),
+            term: self.term.clone(),
         };
         if self.queue.as_ref().is_some_and(|queue| queue.try_send(Message::Record(Box::new(occurrence))).is_err()) {
             self.losses.overflow.fetch_add(1, Ordering::Relaxed);
@@ -138,8 +138,8 @@ impl Recorder {
         Self { queue: None, ..self.clone() }
     }
 
-    pub(crate) fn during(&self, tenure: Arc<Tenure>) -> Self {
-        Self { tenure, ..self.clone() }
+    pub(crate) fn during(&self, term: Arc<LeaseTerm>) -> Self {
+        Self { term, ..self.clone() }
     }
 
     pub(crate) fn named(&self, controller: &str) -> Self {

@@ -68,7 +68,7 @@ async fn write_with_retries(server: &Server, series: &Series) -> Result<()> {
 
 async fn write(server: &Server, series: &Series) -> Result<()> {
     let (address, body) = manifest(series);
-    let term = &series.first.tenure;
+    let term = &series.first.term;
     let send = async |verb: Verb| {
         let write = Write { is_strict: false, ..Write::new(address.clone(), verb, Precondition::None) };
         // One that was recorded before a shard was handed over still tells of what happened.

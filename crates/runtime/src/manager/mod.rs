@@ -25,9 +25,9 @@ use crate::controller::{Placement, ReconcileError, sync};
 use crate::election::Standing;
 use crate::events::Recorder;
 use crate::informer::Latest;
+use crate::lease_term::{LeaseTerm, LeaseTerms};
 pub use crate::listener::ListenError;
 use crate::listener::Listener;
-use crate::tenure::{Tenure, Tenures};
 use crate::webhook::WebhookServer;
 use crate::{Context, Controller, Informer, ObjectKey, ResourceType};
 
@@ -94,7 +94,7 @@ impl Manager {
             self.controllers.lock().push(names.clone());
             self.identity(names)
         };
-        let (monitor, runnable) = controller.into_runnable(identity, |placement| self.tenures(placement));
+        let (monitor, runnable) = controller.into_runnable(identity, |placement| self.terms(placement));
         self.admin.subject().monitors.lock().push(monitor);
         self.work.lock().runnables.push(runnable);
     }
@@ -112,21 +112,21 @@ impl Manager {
     ) where
         F: Future<Output = Result<(), E>> + Send + 'static,
     {
-        let (name, tenures) = (name.to_owned(), self.tenures(runs_on.placement()));
+        let (name, terms) = (name.to_owned(), self.terms(runs_on.placement()));
         let handed_out = self.work.lock().handed_out.clone();
         let run = async move |stop: CancellationToken| {
             let caches = handed_out.lock().clone();
             let turn = async {
                 sync(&caches, None, None).await?;
-                let tenure = tenures.first_held().await;
-                sync(&caches, tenure.since, None).await.map(|()| tenure)
+                let term = terms.first_held().await;
+                sync(&caches, term.since, None).await.map(|()| term)
             };
-            let Some(tenure) = stop.run_until_cancelled(turn).await else { return Ok(()) };
-            let tenure = tenure.map_err(|cause| RunError::unsynced(&name, cause))?;
+            let Some(term) = stop.run_until_cancelled(turn).await else { return Ok(()) };
+            let term = term.map_err(|cause| RunError::unsynced(&name, cause))?;
             let task = async move { task(Box::pin(stop.cancelled_owned())).await.map_err(Into::into) };
-            let Some(outcome) = tenure.while_sure(task).await else {
+            let Some(outcome) = term.while_sure(task).await else {
                 // The manager then gives the reason.
-                tenure.ended().await;
+                term.ended().await;
                 return Ok(());
             };
             outcome.map_err(|cause| RunError::ended(&name, cause))
@@ -206,9 +206,9 @@ impl Manager {
     /// A context remembers what it has done until it is dropped, so take a new one for each piece of work.
     pub fn contexts(&self, name: &str, runs_on: RunsOn) -> impl Fn() -> Context<()> + Clone + Send + Sync + use<> {
         let identity = self.identity(Names::new(name, None));
-        let tenures = self.tenures(runs_on.placement());
+        let terms = self.terms(runs_on.placement());
         move || {
-            let reconcile = Reconcile::standalone(identity.clone(), tenures.first_in_force());
+            let reconcile = Reconcile::standalone(identity.clone(), terms.first_in_force());
             reconcile.detach();
             Context::new(reconcile, Arc::new(()))
         }
@@ -255,7 +255,7 @@ impl Manager {
         key: &ObjectKey,
     ) -> Result<Option<(Arc<T>, Arc<Reconcile>)>, Error> {
         let identity = self.identity(Names::new(name, Some(ResourceType::of::<T>())));
-        let reconcile = Reconcile::standalone(identity, Tenure::unlimited());
+        let reconcile = Reconcile::standalone(identity, LeaseTerm::unlimited());
         let Some(object) = reconcile.own_object::<T>(key).await? else { return Ok(None) };
         reconcile.set_object(object.clone());
         Ok(Some((crate::Object::new(object.entry).decode()?, reconcile)))
@@ -269,10 +269,10 @@ impl Manager {
     }
 
     /// The Leases under which work of some placement acts. Asking makes the manager contend for them.
-    fn tenures(&self, placement: Placement) -> Tenures {
+    fn terms(&self, placement: Placement) -> LeaseTerms {
         let mut work = self.work.lock();
         match (&self.standing, placement) {
-            (None, _) | (_, Placement::EveryReplica) => Tenures::unlimited(),
+            (None, _) | (_, Placement::EveryReplica) => LeaseTerms::unlimited(),
             (Some(standing), Placement::Sharded) if standing.share.is_some() => {
                 work.needs_shards = true;
                 standing.shards.clone()

@@ -161,9 +161,9 @@ impl Candidacy {
 
     /// Completes once the lead has been held, and is in doubt.
     async fn defeat(&self) -> ElectionError {
-        let tenure = self.standing.lead.first_held().await;
-        tenure.ended().await;
-        ElectionError::Lost(tenure.doubt())
+        let term = self.standing.lead.first_held().await;
+        term.ended().await;
+        ElectionError::Lost(term.doubt())
     }
 
     /// Releases its Leases, and gives the error by which the campaign had ended, if it had.

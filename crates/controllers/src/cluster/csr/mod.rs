@@ -23,7 +23,7 @@ use self::authority::Authority;
 use self::request::{KUBELET_CLIENT, Request, SIGNERS};
 use crate::config::Settings;
 use crate::number::seconds;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
 const GROUP: &str = "certificates.k8s.io";
@@ -44,6 +44,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["approve"], GROUP, "signers").only(&[KUBELET_CLIENT]),
         may(&["sign"], GROUP, "signers").only(&SIGNERS),
         may(&["create"], "authorization.k8s.io", "subjectaccessreviews"),
+        MAY_RECORD_EVENTS,
     ],
     settings: &[
         &[

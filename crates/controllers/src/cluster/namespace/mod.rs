@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use self::content::Leftovers;
 use crate::config::Settings;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
 pub(crate) const REGISTRATION: Registration = Registration {
@@ -31,6 +31,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["watch"], "", "namespaces"),
         may(&["patch"], "", "namespaces/status"),
         may(&["update"], "", "namespaces/finalize"),
+        MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE, &[GRACE.setting, LONGEST_RECHECK.setting]],
     ..Registration::of(add_to)

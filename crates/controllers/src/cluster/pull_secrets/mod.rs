@@ -21,7 +21,7 @@ use self::pair::{Pair, RESERVATION};
 use crate::config::Settings;
 use crate::number::time_left;
 use crate::outcome::unless_terminating;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{FromConfig, Key, OF_A_QUEUE};
 
 pub(crate) const REGISTRATION: Registration = Registration {
@@ -32,6 +32,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["get", "list", "watch", "patch"], "", "serviceaccounts"),
         may(&["create"], "", "serviceaccounts/token"),
         may(&["get", "list", "watch", "create", "patch", "delete"], "", "secrets"),
+        MAY_RECORD_EVENTS,
     ],
     settings: &[&[REGISTRIES.setting, LIFETIME.setting], OF_A_QUEUE],
     ..Registration::of(add_to)

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::{holder_uid, phase};
 use crate::config::Settings;
-use crate::registry::{Registration, may};
+use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{Key, OF_A_QUEUE};
 
 pub(crate) const REGISTRATION: Registration = Registration {
@@ -25,6 +25,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["get", "list", "watch", "patch"], "", "persistentvolumeclaims"),
         may(&["get", "list", "watch", "patch"], "", "persistentvolumes"),
         may(&["list", "watch"], "", "pods"),
+        MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE, &[RECHECK.setting]],
     ..Registration::of(add_to)

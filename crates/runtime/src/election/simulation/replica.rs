@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::network::{Condition, client};
-use super::world::{LeaseTerm, World};
+use super::world::{Holding, World};
 use super::{LEASE, Settings};
 use crate::cluster::{Cluster, Terms};
 use crate::election::standing::Role;
 use crate::election::{Campaign, Standing};
-use crate::tenure::{Tenure, Tenures};
+use crate::lease_term::{LeaseTerm, LeaseTerms};
 use crate::{Informers, Scope};
 
 /// How long a stopping manager waits for its Leases to be released.
@@ -84,28 +84,28 @@ impl Process {
     }
 
     /// Reconciles under each term that is granted. After the stop, it waits for the reconciles in flight.
-    async fn work_under(&self, tenures: &Tenures, role_at: fn(usize) -> Role) {
-        let mut grants = tenures.follow();
+    async fn work_under(&self, terms: &LeaseTerms, role_at: fn(usize) -> Role) {
+        let mut grants = terms.follow();
         let mut workers = JoinSet::new();
         while self.stop.run_until_cancelled(grants.changed()).await.is_some() {
-            for (place, tenure) in grants.borrow_and_update().iter().enumerate() {
+            for (place, term) in grants.borrow_and_update().iter().enumerate() {
                 let lease = self.standing.lease_name(role_at(place));
                 let holder = self.standing.identity().to_owned();
-                if self.world.record(LeaseTerm { lease, holder, tenure: tenure.clone() }) {
-                    workers.spawn(self.clone().reconcile_under(tenure.clone(), self.world.fork_random()));
+                if self.world.record(Holding { lease, holder, term: term.clone() }) {
+                    workers.spawn(self.clone().reconcile_under(term.clone(), self.world.fork_random()));
                 }
             }
         }
         workers.join_all().await;
     }
 
-    async fn reconcile_under(self, tenure: Arc<Tenure>, mut random: Rng) {
-        while tenure.is_open() && !self.stop.is_cancelled() {
+    async fn reconcile_under(self, term: Arc<LeaseTerm>, mut random: Rng) {
+        while term.is_open() && !self.stop.is_cancelled() {
             // A few outlast the time for which a shard's handover waits.
             let longest_millis: u64 = if random.u8(..20) == 0 { 40_000 } else { 4_000 };
-            let outcome = tenure.while_sure(sleep(Duration::from_millis(random.u64(1..longest_millis)))).await;
-            if outcome.is_none() && !tenure.is_lost() {
-                self.world.report(&format!("{} during a reconcile", tenure.doubt()));
+            let outcome = term.while_sure(sleep(Duration::from_millis(random.u64(1..longest_millis)))).await;
+            if outcome.is_none() && !term.is_lost() {
+                self.world.report(&format!("{} during a reconcile", term.doubt()));
             }
         }
     }

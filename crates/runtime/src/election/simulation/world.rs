@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::server::{Reply, Server};
-use crate::tenure::Tenure;
+use crate::lease_term::LeaseTerm;
 
 pub(super) struct World {
     pub(super) server: Mutex<Server>,
@@ -21,15 +21,15 @@ pub(super) struct World {
     /// When each Lease was last written, by name.
     written: Mutex<BTreeMap<String, Instant>>,
     /// Those under which a replica may still act.
-    terms: Mutex<Vec<LeaseTerm>>,
+    terms: Mutex<Vec<Holding>>,
     /// A panic would end only the task that found it.
     first_violation: Mutex<Option<String>>,
 }
 
-pub(super) struct LeaseTerm {
+pub(super) struct Holding {
     pub(super) lease: String,
     pub(super) holder: String,
-    pub(super) tenure: Arc<Tenure>,
+    pub(super) term: Arc<LeaseTerm>,
 }
 
 impl World {
@@ -64,9 +64,9 @@ impl World {
     }
 
     /// Gives whether the term is new.
-    pub(super) fn record(&self, term: LeaseTerm) -> bool {
+    pub(super) fn record(&self, term: Holding) -> bool {
         let mut terms = self.terms.lock();
-        let is_new = term.tenure.is_sure() && !terms.iter().any(|known| Arc::ptr_eq(&known.tenure, &term.tenure));
+        let is_new = term.term.is_sure() && !terms.iter().any(|known| Arc::ptr_eq(&known.term, &term.term));
         terms.extend(is_new.then_some(term));
         drop(terms);
         self.check();
@@ -76,7 +76,7 @@ impl World {
     /// The replica that may begin work under a Lease.
     pub(super) fn acting(&self, lease: &str) -> Option<String> {
         let terms = self.terms.lock();
-        terms.iter().find(|term| term.lease == lease && term.tenure.is_open()).map(|term| term.holder.clone())
+        terms.iter().find(|term| term.lease == lease && term.term.is_open()).map(|term| term.holder.clone())
     }
 
     pub(super) fn report(&self, violation: &str) {
@@ -94,8 +94,8 @@ impl World {
     fn check(&self) {
         let server = self.server.lock();
         let mut terms = self.terms.lock();
-        terms.retain(|term| term.tenure.is_sure());
-        for (place, LeaseTerm { lease, holder, .. }) in terms.iter().enumerate() {
+        terms.retain(|term| term.term.is_sure());
+        for (place, Holding { lease, holder, .. }) in terms.iter().enumerate() {
             if let Some(other) = terms[..place].iter().find(|other| other.lease == *lease) {
                 self.report(&format!("both {} and {holder} may act under {lease}", other.holder));
             }

@@ -5,7 +5,7 @@ mod failures;
 mod own_writes;
 mod reads;
 mod scheduling;
-mod website;
+pub(crate) mod website;
 mod writes;
 
 use std::fmt::Debug;

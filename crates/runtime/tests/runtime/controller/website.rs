@@ -1,7 +1,7 @@
 //! The example operator, whole.
 
 #[path = "../../../examples/website/operator.rs"]
-mod operator;
+pub(crate) mod operator;
 
 use std::future::pending;
 use std::sync::{Arc, LazyLock};
@@ -19,7 +19,7 @@ use super::{install, passes};
 use crate::rig::Rig;
 use crate::{CLUSTER, run};
 
-const CRD: &str = include_str!("../../../examples/website/crd.yaml");
+pub(crate) const CRD: &str = include_str!("../../../examples/website/crd.yaml");
 const REASON: &str = "get website blog -o jsonpath={..conditions[0].reason}/{..conditions[0].observedGeneration}";
 const VERSIONS: &str = "get websites,deployments,services -o jsonpath={.items[*].metadata.resourceVersion}";
 

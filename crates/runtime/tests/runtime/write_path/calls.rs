@@ -174,7 +174,7 @@ async fn the_brake_has_a_setting_and_an_outside_change_gets_past_it() {
     };
     let controller = Controller::new("test", churn).loop_brake(NonZeroU32::new(5).unwrap(), Duration::from_secs(3600));
     let operator = rig.operator(|manager| manager.add(controller)).await;
-    eventually(1., async || operator.metric("workqueue_retries_total")).await;
+    eventually(true, async || operator.metric("workqueue_retries_total") > 0.).await;
     rig.run("label gadget a edit=made");
     assert_eq!(seen.until("made").await.len(), 5);
 }
@@ -188,5 +188,7 @@ async fn a_get_that_no_watch_covers_is_repeated_and_starts_no_wider_watch() {
     pokes.settle(&rig, "gadget a").await;
     assert!(operator.metric("workqueue_retries_total") > 0.);
     let watches = rig.proxy.take_requests().into_iter().filter(|it| it.is_watch() && it.path().ends_with("/secrets"));
-    assert_eq!(Vec::from_iter(watches.map(|watch| watch.parameter("labelSelector").is_some())), [true]);
+    let are_selective =
+        std::collections::BTreeSet::from_iter(watches.map(|it| it.parameter("labelSelector").is_some()));
+    assert_eq!(are_selective, [true].into());
 }

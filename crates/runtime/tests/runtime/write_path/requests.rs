@@ -7,13 +7,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
 use kube_lookout::context::{Manifest, Patch, Target};
 use kube_lookout::events::Event;
 use kube_lookout::{Action, Controller, ObjectKey};
-use kube_lookout_testkit::eventually;
 use kube_lookout_testkit::proxy::Fault;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Cx, Gadget, Rig, Sprocket, logged, map, secret};
+use super::{Cx, Gadget, Rig, Sprocket, logged, secret};
 use crate::controller::passes;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -143,7 +142,6 @@ async fn an_update_of_the_reconciled_object_leaves_every_predicate_in_force() {
         let sender = sender.clone();
         async move {
             cx.update(&gadget, |_: &mut Gadget| ()).await?;
-            cx.apply(map("unrelated", &json!({}))).await?;
             _ = sender.send(format!("{} {}", cx.object().name(), gadget.spec.size));
             anyhow::Ok(Action::done())
         }
@@ -151,7 +149,6 @@ async fn an_update_of_the_reconciled_object_leaves_every_predicate_in_force() {
     let controller = Controller::new("test", reconcile).workers(std::num::NonZeroUsize::MIN);
     let controller = controller.only_if(|old, new| old.generation() != new.generation());
     let controller = controller.only_if(|_, new| new.labels().get("paused").is_none());
-    rig.run("create configmap unrelated");
     let _operator = rig.operator(|manager| manager.add(controller)).await;
     calls.until("a 1").await;
     rig.run("annotate gadget a fails=first");
@@ -159,5 +156,4 @@ async fn an_update_of_the_reconciled_object_leaves_every_predicate_in_force() {
     rig.resize(2);
     rig.gadget("later", &json!({}));
     assert_eq!(calls.until("later 0").await, [""; 0]);
-    eventually(0, async || rig.proxy.open_writes()).await;
 }

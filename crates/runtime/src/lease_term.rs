@@ -15,7 +15,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 /// One unbroken holding of one Lease. Once it is in doubt, it stays so.
 #[derive(Default)]
-pub(crate) struct Tenure {
+pub(crate) struct LeaseTerm {
     lease: String,
     /// When work may begin. Caches must have been listed since then, to show all that the last holder did.
     pub(crate) since: Option<Instant>,
@@ -33,11 +33,11 @@ pub(crate) enum Ending {
     Lost(String),
 }
 
-/// The latest tenure of each of some Leases. Clones are the same.
+/// The latest lease term of each of some Leases. Clones are the same.
 #[derive(Clone)]
-pub(crate) struct Tenures(watch::Sender<Vec<Arc<Tenure>>>);
+pub(crate) struct LeaseTerms(watch::Sender<Vec<Arc<LeaseTerm>>>);
 
-impl Tenure {
+impl LeaseTerm {
     /// For work that needs no Lease.
     pub(crate) fn unlimited() -> Arc<Self> {
         Arc::default()
@@ -83,7 +83,7 @@ impl Tenure {
         self.work.token()
     }
 
-    /// Runs `work`, but never polls it once the tenure is in doubt.
+    /// Runs `work`, but never polls it once the lease term is in doubt.
     pub(crate) async fn while_sure<F: Future>(&self, work: F) -> Option<F::Output> {
         let (_token, mut work) = (self.occupy(), pin!(work));
         let checked = poll_fn(|cx| if self.is_sure() { work.as_mut().poll(cx).map(Some) } else { Poll::Ready(None) });
@@ -139,52 +139,52 @@ impl Tenure {
     }
 }
 
-impl Tenures {
+impl LeaseTerms {
     pub(crate) fn unlimited() -> Self {
-        Self(watch::Sender::new(vec![Tenure::unlimited()]))
+        Self(watch::Sender::new(vec![LeaseTerm::unlimited()]))
     }
 
     pub(crate) fn vacant(leases: impl IntoIterator<Item = String>) -> Self {
-        Self(watch::Sender::new(leases.into_iter().map(Tenure::vacant).collect()))
+        Self(watch::Sender::new(leases.into_iter().map(LeaseTerm::vacant).collect()))
     }
 
-    pub(crate) fn get(&self, place: usize) -> Arc<Tenure> {
+    pub(crate) fn get(&self, place: usize) -> Arc<LeaseTerm> {
         self.0.borrow()[place].clone()
     }
 
     pub(crate) fn open_places(&self) -> Vec<usize> {
-        self.0.borrow().iter().enumerate().filter(|(_, tenure)| tenure.is_open()).map(|(place, _)| place).collect()
+        self.0.borrow().iter().enumerate().filter(|(_, term)| term.is_open()).map(|(place, _)| place).collect()
     }
 
     /// Granting none tells followers that one has ended.
-    pub(crate) fn grant(&self, granted: impl IntoIterator<Item = (usize, Arc<Tenure>)>) {
-        self.0.send_modify(|all| granted.into_iter().for_each(|(place, tenure)| all[place] = tenure));
+    pub(crate) fn grant(&self, granted: impl IntoIterator<Item = (usize, Arc<LeaseTerm>)>) {
+        self.0.send_modify(|all| granted.into_iter().for_each(|(place, term)| all[place] = term));
     }
 
     /// Cancels their work, and leaves their Leases to expire.
     pub(crate) fn end_all(&self, why: &str) {
-        self.0.borrow().iter().for_each(|tenure| tenure.end(Ending::Lost(why.into())));
+        self.0.borrow().iter().for_each(|term| term.end(Ending::Lost(why.into())));
     }
 
     /// It begins as if they had just changed.
-    pub(crate) fn follow(&self) -> watch::Receiver<Vec<Arc<Tenure>>> {
+    pub(crate) fn follow(&self) -> watch::Receiver<Vec<Arc<LeaseTerm>>> {
         let mut changes = self.0.subscribe();
         changes.mark_changed();
         changes
     }
 
     /// That of the first Lease, unless work under it may not begin yet.
-    pub(crate) fn first_in_force(&self) -> Arc<Tenure> {
-        let tenure = self.get(0);
-        if tenure.since.is_some_and(|since| since > Instant::now()) {
-            Tenure::vacant(tenure.lease.clone())
+    pub(crate) fn first_in_force(&self) -> Arc<LeaseTerm> {
+        let term = self.get(0);
+        if term.since.is_some_and(|since| since > Instant::now()) {
+            LeaseTerm::vacant(term.lease.clone())
         } else {
-            tenure
+            term
         }
     }
 
-    /// Waits until the first Lease has been held. That tenure may have ended since.
-    pub(crate) async fn first_held(&self) -> Arc<Tenure> {
+    /// Waits until the first Lease has been held. That lease term may have ended since.
+    pub(crate) async fn first_held(&self) -> Arc<LeaseTerm> {
         _ = self.0.subscribe().wait_for(|all| all[0].since.is_some() || all[0].is_sure()).await;
         self.get(0)
     }
@@ -197,11 +197,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_late_renewal_revives_nothing_and_waiting_work_does_not_go_on() {
         let second = Duration::from_secs(1);
-        let tenure = Tenure::begin("a/b", Instant::now() + second, Duration::ZERO);
-        tenure.extend(Instant::now() + 2 * second);
-        assert_eq!(tenure.while_sure(tokio::time::sleep(second)).await, Some(()));
-        assert_eq!(tenure.while_sure(tokio::time::sleep(second)).await, None);
-        tenure.extend(Instant::now() + second);
-        assert!(tenure.is_lost());
+        let term = LeaseTerm::begin("a/b", Instant::now() + second, Duration::ZERO);
+        term.extend(Instant::now() + 2 * second);
+        assert_eq!(term.while_sure(tokio::time::sleep(second)).await, Some(()));
+        assert_eq!(term.while_sure(tokio::time::sleep(second)).await, None);
+        term.extend(Instant::now() + second);
+        assert!(term.is_lost());
     }
 }
