@@ -3,12 +3,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::header::{HeaderValue, USER_AGENT};
 use kube::Client;
 
-use super::kubeconfig;
+use super::kubeconfig::{self, Target};
 use super::sender::Sender;
 use super::session::Sessions;
 use super::traffic::Host;
@@ -22,7 +20,10 @@ const AGENT: &str = concat!("lookout/", env!("CARGO_PKG_VERSION"));
 /// The client that it builds:
 ///
 /// - speaks HTTP/2 where the server does, and notices a frozen connection within 35 seconds;
-/// - follows token, certificate and key files as they change, and runs a credential plugin again after a 401;
+/// - takes the certificates and keys that kubectl takes, and sends no credentials to an `http://` server;
+/// - follows token, certificate, key and CA files as they change;
+/// - runs a credential plugin again when its credential expires, and after a 401;
+/// - refreshes the tokens of the `oidc` auth provider, and saves them in the kubeconfig;
 /// - obeys a `Retry-After` of up to 30 seconds, five times, for a get, list, replace or server-side apply. It never
 ///   repeats a create, a delete or another kind of patch.
 #[derive(Debug, Clone, Default)]
@@ -82,28 +83,30 @@ impl Connect {
 
     /// The certificates that the server is checked against, in PEM form. `None` if those are the system's.
     pub async fn root_ca(&self) -> Result<Option<String>, ConnectError> {
-        let config = self.find().await?;
-        let pem = |der: &Vec<u8>| {
-            let lines = der.chunks(48).map(|bytes| BASE64_STANDARD.encode(bytes) + "\n");
-            format!("-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n", String::from_iter(lines))
-        };
-        Ok(config.root_cert.map(|certificates| certificates.iter().map(pem).collect()))
+        let Some(authority) = self.find()?.authority else { return Ok(None) };
+        let mut text = String::new();
+        for certificate in authority.bundle().map_err(ConnectError)? {
+            let pem = certificate.to_pem().map_err(|error| ConnectError(format!("cannot encode a CA: {error}")))?;
+            text += &String::from_utf8_lossy(&pem);
+        }
+        Ok(Some(text))
     }
 
-    async fn find(&self) -> Result<kube::Config, ConnectError> {
+    fn find(&self) -> Result<Target, ConnectError> {
         match &self.untrusted {
-            Some(Concealed(bytes)) => super::untrusted::load(bytes, self.context.clone()).await,
-            None => kubeconfig::find(self.kubeconfig.clone(), self.context.clone()).await,
+            Some(Concealed(bytes)) => super::untrusted::load(bytes, self.context.as_deref()),
+            None => kubeconfig::find(self.kubeconfig.as_deref(), self.context.as_deref()),
         }
     }
 
-    /// Builds a client. No request is made yet.
+    /// Builds a client. It runs any credential plugin and refreshes an expired OIDC token, but sends nothing to the server.
     pub async fn connect(self) -> Result<Client, ConnectError> {
         let limiter = self.rate_limit.map(limiter).transpose()?.map(Into::into);
         let agent = self.program.as_ref().map_or(AGENT.into(), |program| format!("{program} {AGENT}"));
         let agent =
             HeaderValue::try_from(&agent).map_err(|_| ConnectError(format!("{agent:?} cannot be a User-Agent")))?;
-        let mut config = self.find().await?;
+        let mut target = self.find()?;
+        let config = &mut target.config;
         config.headers.push((USER_AGENT, agent));
 
         let (url, namespace) = (without_login(&config.cluster_url), config.default_namespace.clone());
@@ -113,7 +116,7 @@ impl Connect {
         let proxy = config.proxy_url.as_ref().map(host_and_port);
         let route = proxy.map(|proxy| format!(" through the proxy {proxy}")).unwrap_or_default();
         let traffic = Host::new(host_and_port(&config.cluster_url));
-        let sessions = Sessions::open(config).await;
+        let sessions = Sessions::open(target).await;
         let sessions = sessions.map_err(|cause| ConnectError(format!("cannot set up a client for {url}: {cause}")))?;
         let sender = Arc::new(Sender { server: format!("{url}{route}"), traffic, sessions, limiter });
         let send = move |request| {

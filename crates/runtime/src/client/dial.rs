@@ -1,6 +1,5 @@
 //! Opens connections: TCP, then any proxy, then TLS.
 
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,20 +10,17 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::rt::TokioIo;
 use kube::Config;
-use kube::client::ConfigExt;
 use tokio::io::BufReader;
-use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::ClientConfig;
-use tokio_rustls::rustls::pki_types::ServerName;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::batched::{Batched, Lists};
 use super::socket::{Io, Socket};
+use super::tls::{Tls, TlsSettings};
 
 /// For all the steps together.
 const DEADLINE: Duration = Duration::from_secs(15);
-/// rustls asks for 4 KiB at a time, which would be a system call for each.
+/// OpenSSL asks for the header and the body of each record separately, which would be a system call for each.
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
 type Route = BoxCloneSyncService<Uri, Box<dyn Io>, BoxError>;
@@ -33,37 +29,30 @@ type Route = BoxCloneSyncService<Uri, Box<dyn Io>, BoxError>;
 pub(super) struct Dialer {
     route: Route,
     /// `None` for an `http://` server.
-    tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
+    tls: Option<Tls>,
+    offers_http2: bool,
     pub(super) lists: Lists,
 }
 
 impl Dialer {
-    /// Blocks while a credential plugin runs.
-    pub(super) fn new(config: &Config) -> Result<Self, BoxError> {
+    pub(super) fn new(config: &Config, settings: &TlsSettings) -> Result<Self, String> {
         let url = &config.cluster_url;
-        let tls = || {
-            let mut tls = config.rustls_client_config()?;
-            tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-            let name = config.tls_server_name.as_deref().unwrap_or(bare_host(url));
-            Ok::<_, BoxError>((Arc::new(tls), ServerName::try_from(name.to_owned())?))
-        };
-        let (tls, lists) = ((url.scheme_str() == Some("https")).then(tls).transpose()?, Lists::default());
-        Ok(Self { route: route(config, lists.clone())?, tls, lists })
+        let name = config.tls_server_name.as_deref().unwrap_or(bare_host(url));
+        let tls = (url.scheme_str() == Some("https")).then(|| Tls::new(settings, name)).transpose()?;
+        let lists = Lists::default();
+        let route = route(config, settings, lists.clone()).map_err(|error| error.to_string())?;
+        Ok(Self { route, tls, offers_http2: true, lists })
     }
 
-    pub(super) fn without_http2(mut self) -> Self {
-        if let Some((tls, _)) = &mut self.tls {
-            Arc::make_mut(tls).alpn_protocols.clear();
-        }
-        self
+    pub(super) fn without_http2(self) -> Self {
+        Self { offers_http2: false, ..self }
     }
 
     async fn dial(self, server: Uri) -> Result<Socket, BoxError> {
         let io = self.route.oneshot(server).await?;
-        let Some((tls, name)) = self.tls else { return Ok(Socket::new(io, false)) };
-        let io = TlsConnector::from(tls).connect(name, BufReader::with_capacity(READ_BUFFER_BYTES, io)).await?;
-        let is_http2 = io.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok(Socket::new(Box::new(io), is_http2))
+        let Some(tls) = self.tls else { return Ok(Socket::new(io, false)) };
+        let (io, is_http2) = tls.connect(BufReader::with_capacity(READ_BUFFER_BYTES, io), self.offers_http2).await?;
+        Ok(Socket::new(io, is_http2))
     }
 }
 
@@ -87,7 +76,7 @@ pub(super) fn bare_host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-fn route(config: &Config, lists: Lists) -> Result<Route, BoxError> {
+fn route(config: &Config, settings: &TlsSettings, lists: Lists) -> Result<Route, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -99,9 +88,12 @@ fn route(config: &Config, lists: Lists) -> Result<Route, BoxError> {
     match proxy.scheme_str() {
         Some("http") => tunnel(proxy, tcp),
         Some("https") => {
-            let mut to_proxy = config.clone();
-            to_proxy.tls_server_name = None;
-            tunnel(proxy, to_proxy.rustls_https_connector_with_connector(tcp)?)
+            let tls = Tls::new(settings, bare_host(&proxy))?;
+            let secure = |io: TokioIo<_>| async move {
+                let (io, _) = tls.connect(io.into_inner(), false).await?;
+                Ok::<_, BoxError>(TokioIo::new(io))
+            };
+            tunnel(proxy, tcp.map_err(BoxError::from).and_then(secure))
         }
         Some("socks5" | "socks5h") => Ok(boxed(match login(&proxy) {
             Some((user, password)) => SocksV5::new(proxy, tcp).with_auth(user, password),

@@ -12,12 +12,8 @@ const LARGEST_MIB: u64 = 64;
 
 /// A relative path within it begins at its folder.
 pub(super) fn read(file: &Path) -> Result<Kubeconfig, String> {
-    let mut bytes = Vec::new();
-    let read = File::open(file).and_then(|file| file.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| error.to_string())? as u64 > LARGEST_MIB << 20 {
-        return Err(format!("it is larger than the limit of {LARGEST_MIB} MiB"));
-    }
-    let (mut config, folder) = (parse(&bytes)?, file.parent().unwrap_or(file));
+    let mut config = parse(&read_bytes(file)?)?;
+    let folder = file.parent().unwrap_or(file);
     let anchor = |path: &mut String| *path = folder.join(&path).to_string_lossy().into();
     for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
         cluster.certificate_authority.iter_mut().for_each(anchor);
@@ -31,15 +27,30 @@ pub(super) fn read(file: &Path) -> Result<Kubeconfig, String> {
     Ok(config)
 }
 
-/// No error quotes a value, as that may be a credential.
-pub(super) fn parse(bytes: &[u8]) -> Result<Kubeconfig, String> {
+pub(super) fn read_bytes(file: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let read = File::open(file).and_then(|file| file.take((LARGEST_MIB << 20) + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| error.to_string())? as u64 > LARGEST_MIB << 20 {
+        return Err(format!("it is larger than the limit of {LARGEST_MIB} MiB"));
+    }
+    Ok(bytes)
+}
+
+/// The YAML documents that are not empty.
+pub(super) fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     let text = encoding_rs::UTF_8.decode(bytes).0;
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options).map_err(|error| {
+    let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options).map_err(|error| {
         let place = error.location().map(|at| format!(", at line {}", at.line()));
         format!("it is not YAML or JSON{}", place.unwrap_or_default())
     })?;
-    documents.into_iter().filter(|it| !it.is_null()).try_fold(Kubeconfig::default(), |merged, mut document| {
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+/// No error quotes a value, as that may be a credential.
+pub(super) fn parse(bytes: &[u8]) -> Result<Kubeconfig, String> {
+    documents(bytes)?.into_iter().try_fold(Kubeconfig::default(), |merged, mut document| {
         if !document.is_object() {
             return Err("it must be a map of clusters, users and contexts".into());
         }

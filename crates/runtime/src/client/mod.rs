@@ -1,9 +1,11 @@
 //! Reaching a cluster: finding its configuration, and asking what it serves.
 //!
-//! A request passes from `sender` (pace and retries) through `session` (credentials) and `pool` to a `socket`.
+//! A request passes from `sender` (pace and retries) through `session` (credentials) and `pool` to a `socket`, which
+//! `dial` and `tls` open.
 
 mod batched;
 mod connect;
+mod credentials;
 mod dial;
 mod discovery;
 mod document;
@@ -13,9 +15,11 @@ mod pool;
 mod sender;
 mod session;
 mod socket;
+mod tls;
 pub(crate) mod traffic;
 pub(crate) mod transport;
 mod untrusted;
+mod user_entry;
 
 pub(crate) use batched::Lists;
 pub use connect::{Connect, ConnectError};

@@ -1,13 +1,13 @@
 //! A kubeconfig from someone who must not run programs, or read files, as this process.
 
-use kube::Config;
 use kube::config::Kubeconfig;
 
 use super::ConnectError;
+use super::kubeconfig::Target;
 
 const LARGEST: usize = 1 << 20;
 
-pub(super) async fn load(bytes: &[u8], context: Option<String>) -> Result<Config, ConnectError> {
+pub(super) fn load(bytes: &[u8], context: Option<&str>) -> Result<Target, ConnectError> {
     let refuse = |why: &str| ConnectError(format!("cannot use the kubeconfig: {why}"));
     if bytes.len() > LARGEST {
         return Err(refuse("it is larger than 1 MiB"));
@@ -19,7 +19,7 @@ pub(super) async fn load(bytes: &[u8], context: Option<String>) -> Result<Config
     if let ([only], None) = (&kubeconfig.contexts[..], &kubeconfig.current_context) {
         kubeconfig.current_context = Some(only.name.clone());
     }
-    super::kubeconfig::choose(kubeconfig, context).await.map_err(|cause| refuse(&cause))
+    super::kubeconfig::choose(&kubeconfig, context).map_err(|cause| refuse(&cause))
 }
 
 /// In any entry, whether or not it is the one in use.
