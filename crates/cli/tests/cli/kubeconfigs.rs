@@ -90,3 +90,18 @@ fn an_unreadable_one_is_refused_by_place_and_is_not_quoted() {
     }
     assert_fails(&mut lookout("/dev/zero", "watch pods"), 1, &["limit of 64 MiB"]);
 }
+
+#[test]
+fn without_a_ca_the_systems_certificates_are_trusted() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("config");
+    fs::write(&file, plain(folder.path()).0.replace("    certificate-authority: ca.crt\n", "")).unwrap();
+    let mut kubectl = Command::new(&CLUSTER.binaries().kubectl);
+    kubectl.args(["get", "--raw=/api"]).env("KUBECONFIG", &file).env("KUBERC", "off");
+    for mut command in [kubectl, lookout(&file, "watch svc/kubernetes -o none --exit-after-sync")] {
+        command.env_remove("KUBERNETES_SERVICE_HOST");
+        assert!(!command.output().unwrap().status.success(), "{:?}", command.get_program());
+        let output = command.env("SSL_CERT_FILE", folder.path().join("ca.crt")).output().unwrap();
+        assert!(output.status.success(), "{:?}: {output:?}", command.get_program());
+    }
+}
