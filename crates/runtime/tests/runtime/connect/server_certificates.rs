@@ -133,7 +133,8 @@ async fn an_issuer_is_found_by_its_name_and_signature() {
         .await;
 
     let old = authority("ca").with("subjectKeyIdentifier", "0101").self_signed();
-    for (identifier, key_identifier) in [("keyid:always", "0202"), ("keyid:always,issuer:always", "0101")] {
+    // The first names the key identifier 0101, and the second names the serial number.
+    for (identifier, key_identifier) in [("DER:300480020101", "0202"), ("issuer:always", "0101")] {
         let leaf = serving().with("authorityKeyIdentifier", identifier).signed_by(&old);
         let renewed = authority("ca").key(&old.key).with("subjectKeyIdentifier", key_identifier).self_signed();
         matrix.chain(&format!("a renewed CA, {identifier}"), &[&leaf], &renewed.pem(), TRUSTED).await;
