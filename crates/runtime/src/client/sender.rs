@@ -77,7 +77,7 @@ impl Sender {
         }
         let exchange = self.traffic.begin(&request);
         self.sessions.send(request).await.map(|response| exchange.end(response, is_watch)).map_err(|cause| {
-            // Callers can match on kube's own errors, such as a failed credential plugin.
+            // Callers can match on kube's own errors.
             if cause.is::<kube::Error>() { cause } else { Box::new(Unreachable { server: self.server.clone(), cause }) }
         })
     }

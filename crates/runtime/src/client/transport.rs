@@ -104,7 +104,7 @@ fn broken(error: &kube::Error) -> SourceError {
 /// The first cause of a failed connection.
 pub(super) fn describe(error: &(dyn Error + 'static)) -> String {
     match io_kind(error) {
-        // rustls describes this ordinary case at length.
+        // TLS libraries describe this ordinary case at length.
         Some(io::ErrorKind::UnexpectedEof) => "the connection was cut".into(),
         _ => innermost(error).to_string(),
     }

@@ -64,10 +64,10 @@ impl World {
     }
 
     /// Gives whether the term is new.
-    pub(super) fn record(&self, term: Holding) -> bool {
+    pub(super) fn record(&self, holding: Holding) -> bool {
         let mut terms = self.terms.lock();
-        let is_new = term.term.is_sure() && !terms.iter().any(|known| Arc::ptr_eq(&known.term, &term.term));
-        terms.extend(is_new.then_some(term));
+        let is_new = holding.term.is_sure() && !terms.iter().any(|known| Arc::ptr_eq(&known.term, &holding.term));
+        terms.extend(is_new.then_some(holding));
         drop(terms);
         self.check();
         is_new
@@ -76,7 +76,7 @@ impl World {
     /// The replica that may begin work under a Lease.
     pub(super) fn acting(&self, lease: &str) -> Option<String> {
         let terms = self.terms.lock();
-        terms.iter().find(|term| term.lease == lease && term.term.is_open()).map(|term| term.holder.clone())
+        terms.iter().find(|it| it.lease == lease && it.term.is_open()).map(|term| term.holder.clone())
     }
 
     pub(super) fn report(&self, violation: &str) {
@@ -94,7 +94,7 @@ impl World {
     fn check(&self) {
         let server = self.server.lock();
         let mut terms = self.terms.lock();
-        terms.retain(|term| term.term.is_sure());
+        terms.retain(|holding| holding.term.is_sure());
         for (place, Holding { lease, holder, .. }) in terms.iter().enumerate() {
             if let Some(other) = terms[..place].iter().find(|other| other.lease == *lease) {
                 self.report(&format!("both {} and {holder} may act under {lease}", other.holder));
