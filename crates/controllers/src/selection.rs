@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube_lookout::manager::Builder;
+use kube_lookout::manager::{Builder, Caching};
 use kube_lookout::{Manager, Scope};
 
 use crate::config::Company;
@@ -91,6 +91,8 @@ impl Selection {
     pub fn narrow(&self, builder: Builder, scope: Scope) -> Builder {
         let only_launchers = self.controllers().all(|controller| controller.group == "kubevirt");
         let launchers = scope.clone().labels(POD_LABEL).ok().filter(|_| only_launchers);
+        // The instance controller asks the server for a launcher pod that has lost its label.
+        let launchers = launchers.map(|scope| Caching::from(scope).selected_only());
         launchers.into_iter().fold(builder.scope(scope), Builder::cache::<Pod>)
     }
 

@@ -64,7 +64,9 @@ async fn the_deployments_own_command_does_all_its_work_with_the_printed_rights()
         log.extend(running.stderr.through("released"));
         assert!(
             running.child.wait().unwrap().success()
-                && log.iter().all(|line| line.contains(" INFO ") || line.contains("FailedScheduling")),
+                && log
+                    .iter()
+                    .all(|line| [" INFO ", "FailedScheduling", "is deprecated"].iter().any(|it| line.contains(it))),
             "{log:#?}"
         );
         for deed in ["get secrets", "delete nodes", "update leases -n kube-system"] {

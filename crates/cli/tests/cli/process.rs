@@ -35,6 +35,7 @@ pub(crate) fn assert_fails(command: &mut Command, code: i32, causes: &[&str]) {
         .filter(|line| {
             !line.contains(" INFO ")
                 && !line.contains(" WARN no root CA")
+                && !line.contains("v1 Endpoints is deprecated")
                 && !line.contains("--help")
                 && !line.is_empty()
         })

@@ -18,7 +18,10 @@ const MOST_SOURCES: usize = 8;
 /// A source's score falls by this much in each interval, so that one which is slower than that never counts as a loop.
 const DECAY: f32 = 1.5;
 /// A writer that is itself slowed down, or only answers, causes fewer events than this during one wait.
-const EVENTS_OF_INDEPENDENT_WRITER: u8 = 3;
+const EVENTS_OF_INDEPENDENT_WRITER: u32 = 3;
+/// The wait for another writer's answer grows by this factor in each round. So a quick writer that turns out to be
+/// independent has been delayed only briefly.
+const WAIT_GROWTH: u32 = 4;
 /// A reconcile waits one interval for each of its writes, up to this many.
 const MOST_WRITES_PAID_FOR: u32 = 10;
 /// A loop is over after this many intervals without a write, beyond its wait.
@@ -68,6 +71,8 @@ struct Source {
     /// How many rounds it has triggered, less what has decayed.
     score: f32,
     scored: Instant,
+    /// The time between the last two rounds that it triggered.
+    gap: Duration,
     /// An event can arrive through several triggers, and counts once.
     last_version: Option<u128>,
     events_before_next: u8,
@@ -109,12 +114,15 @@ impl LoopDetector {
         if is_new_desired_state && self.streak < self.brake.rounds {
             self.streak = 0;
         }
-        if round.is_some() && !is_new_desired_state && self.is_part_of_loop(transition, now) {
-            self.next.other_writer_loop = true;
-            return self.delay(now);
-        }
-        self.next.unrelated = true;
-        Duration::ZERO
+        let in_loop =
+            round.filter(|_| !is_new_desired_state).and_then(|it| Some((it, self.gap_in_loop(transition, now)?)));
+        let Some((round, gap)) = in_loop else {
+            self.next.unrelated = true;
+            return Duration::ZERO;
+        };
+        let wait = gap.saturating_mul(WAIT_GROWTH).min(self.period());
+        self.next.other_writer_loop |= wait == self.period();
+        wait.saturating_sub(now - round.began)
     }
 
     /// A retry after a conflict must not get round the brake.
@@ -143,8 +151,9 @@ impl LoopDetector {
             let Changes { count: writes, last: changed, edits_reconciled_spec } = changes;
             self.last_round = Some(Round { began, ended: now, writes, edits_reconciled_spec });
             self.streak = self.streak.saturating_add(1);
+            let is_braked = self.streak >= self.brake.rounds;
             for source in self.sources.iter_mut().filter(|source| source.triggered_current) {
-                source.score(self.brake, now);
+                source.score(self.brake, is_braked, now);
             }
             let Triggers { own_loop, other_writer_loop, unrelated } = self.current;
             if (own_loop || other_writer_loop) && !unrelated {
@@ -167,7 +176,8 @@ impl LoopDetector {
         Some(format!("each reconcile changes {changed}, and {then}"))
     }
 
-    fn is_part_of_loop(&mut self, transition: &Transition, now: Instant) -> bool {
+    /// Counts an event. If it is part of a loop, gives the time that the last round of that loop took.
+    fn gap_in_loop(&mut self, transition: &Transition, now: Instant) -> Option<Duration> {
         let (entry, rounds) = (transition.latest(), self.brake.rounds as f32);
         let version = ordinal(entry.resource_version());
         // The objects of a create/delete loop may each have a new name.
@@ -181,14 +191,18 @@ impl LoopDetector {
         // Comparing two states is costly, and so is left until an object has triggered many rounds.
         let is_frequent = self.count(id, false, version, now).score >= rounds / 8. || self.has_looping_source();
         if !is_frequent {
-            return false;
+            return None;
         }
+        // A key that writes in every reconcile may have met a partner whose own brake is about to begin.
+        let score_of_independent = if self.streak >= self.brake.rounds { rounds * 7. / 8. } else { 0. };
+        // Each further partner also answers the others.
+        let partners = self.partners();
         let fields = if is_edit { changed_fields(transition) } else { 0 };
         let source = self.count(stable_hash((id, fields)), true, version, now);
-        if source.score >= rounds && source.events_before_next >= EVENTS_OF_INDEPENDENT_WRITER {
-            source.score = 0.;
+        if source.score >= rounds && u32::from(source.events_before_next) >= partners * EVENTS_OF_INDEPENDENT_WRITER {
+            source.score = score_of_independent;
         }
-        source.score >= rounds
+        (source.score >= rounds).then_some(source.gap)
     }
 
     fn count(&mut self, id: u64, is_about_fields: bool, version: Option<u128>, now: Instant) -> &mut Source {
@@ -197,9 +211,17 @@ impl LoopDetector {
                 self.sources.sort_by(|one, other| other.score.total_cmp(&one.score));
                 self.sources.pop();
             }
-            let (score, last_version, events_before_next, triggered_current) = Default::default();
-            let source =
-                Source { id, is_about_fields, score, scored: now, last_version, events_before_next, triggered_current };
+            let (score, gap, last_version, events_before_next, triggered_current) = Default::default();
+            let source = Source {
+                id,
+                is_about_fields,
+                score,
+                scored: now,
+                gap,
+                last_version,
+                events_before_next,
+                triggered_current,
+            };
             self.sources.reserve_exact(1);
             self.sources.push(source);
             self.sources.len() - 1
@@ -212,14 +234,25 @@ impl LoopDetector {
         source
     }
 
+    /// How many other writers a loop would have, if it has any.
+    fn partners(&self) -> u32 {
+        let is_frequent = |source: &&Source| source.is_about_fields && source.score >= self.brake.rounds as f32 / 2.;
+        self.sources.iter().filter(is_frequent).count().max(1) as u32
+    }
+
     fn has_looping_source(&self) -> bool {
         self.sources.iter().any(|source| source.is_about_fields && source.score >= self.brake.rounds as f32)
     }
 
-    /// The time from the start of one round to the start of the next. Another writer's answers count as much as own writes.
+    /// The time from the start of one round to the start of the next. The answers of up to two other writers
+    /// count as much as own writes. With a longer wait, a partner would look like an independent writer.
     fn period(&self) -> Duration {
         let writes = self.last_round.map_or(1, |round| round.writes.min(MOST_WRITES_PAID_FOR));
-        self.brake.interval.saturating_mul(if self.sources.is_empty() { writes } else { 2 * writes })
+        self.brake.interval.saturating_mul(if self.sources.is_empty() {
+            writes
+        } else {
+            (1 + self.partners().min(2)) * writes
+        })
     }
 
     fn delay(&self, now: Instant) -> Duration {
@@ -232,10 +265,12 @@ impl LoopDetector {
 }
 
 impl Source {
-    /// A source that has reached the limit is slow only because of the brake, so its score no longer decays.
-    fn score(&mut self, Brake { rounds, interval }: Brake, now: Instant) {
+    /// Under the brake, rounds are slow only because of it, so the score no longer decays.
+    fn score(&mut self, Brake { rounds, interval }: Brake, is_braked: bool, now: Instant) {
+        self.gap = now - self.scored;
         if self.score < rounds as f32 {
-            self.score = (self.score + 1. - DECAY * (now - self.scored).div_duration_f32(interval)).max(0.);
+            let decay = if is_braked { 0. } else { DECAY * self.gap.div_duration_f32(interval) };
+            self.score = (self.score + 1. - decay).max(0.);
         }
         self.scored = now;
         self.triggered_current = false;

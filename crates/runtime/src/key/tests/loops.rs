@@ -110,17 +110,18 @@ fn insist(annotations: &Value, on: u8) -> Option<(&'static str, Value)> {
 
 #[test]
 fn every_loop_settles_to_about_one_write_a_second_is_named_and_lets_an_outside_edit_through() {
-    let loops: [&[Reconciler]; 4] = [
+    let loops: [&[Reconciler]; 5] = [
         &[|_| stamp("a")],
         &[|_| stamp("a"), |_| stamp("b")],
         &[|_| stamp("a"), |_| stamp("b"), |_| stamp("c")],
+        &[|_| stamp("a"), |_| stamp("b"), |_| stamp("c"), |_| stamp("d")],
         &[|it| insist(it, 1), |it| insist(it, 2)],
     ];
     for (seed, reconcilers) in super::seeds().take(100).zip(loops.into_iter().cycle()) {
         let mut simulation = Simulation::new(seed, reconcilers);
         simulation.run(Duration::from_secs(30));
         let writes = simulation.run(Duration::from_secs(100));
-        assert!((45..=160).contains(&writes), "seed {seed}: {writes} writes in 100 s");
+        assert!((45..=150).contains(&writes), "seed {seed}: {writes} writes in 100 s");
         assert!(simulation.keys.iter().any(|key| key.is_named), "seed {seed}");
         for edit in 0..5 {
             assert_eq!(simulation.annotate("user", &edit.into(), None), Duration::ZERO, "seed {seed}");
