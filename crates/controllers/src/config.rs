@@ -247,6 +247,8 @@ impl<'a> Settings<'a> {
         let backoff = Backoff::new(self.get(&FIRST_RETRY)?, self.get(&LONGEST_RETRY)?);
         let controller = self.get(&WORKERS).into_iter().fold(controller, Controller::workers);
         let controller = controller.timeout(self.get(&TIMEOUT)?).limiter(backoff);
+        // A status may have a field that an older server lacks.
+        let controller = controller.dropping_unknown_fields();
         // Left alone, the runtime gives up sooner on a refusal.
         Ok(self.given(&SYNC_TIMEOUT).into_iter().fold(controller, Controller::sync_timeout))
     }

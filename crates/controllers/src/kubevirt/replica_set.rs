@@ -78,20 +78,20 @@ async fn reconcile(set: Arc<Set>, cx: Context) -> anyhow::Result<Action> {
     conditions.iter_mut().for_each(|all| all.retain(|it| [PAUSED, FAILURE].iter().any(|type_| it.is(type_))));
     let paused = is_paused.then(|| Condition::new(PAUSED, true, "Paused", "it does not scale"));
     let failed = failure.as_ref().map(|(reason, error)| Condition::new(FAILURE, true, reason, &error.message()));
-    for (type_, condition) in [(PAUSED, paused), (FAILURE, failed)] {
-        // An apply alone would leave one that KubeVirt's own controller wrote.
-        if condition.is_none() {
-            cx.remove_condition(type_).await?;
-        }
-        Condition::set(&mut conditions, type_, condition);
-    }
+    let absent = [paused.is_none().then_some(PAUSED), failed.is_none().then_some(FAILURE)];
+    Condition::set(&mut conditions, PAUSED, paused);
+    Condition::set(&mut conditions, FAILURE, failed);
     cx.apply_status(json!({
         "replicas": instances.iter().filter(|it| !it.is_finished()).count(),
         "readyReplicas": instances.iter().filter(|it| it.is_ready()).count(),
         "labelSelector": selector.to_string(),
-        "conditions": conditions.filter(|all| !all.is_empty()),
+        "conditions": conditions,
     }))
     .await?;
+    // The apply leaves any that KubeVirt's own controller wrote.
+    for type_ in absent.into_iter().flatten() {
+        cx.remove_condition(type_).await?;
+    }
 
     let Some((reason, error)) = failure else { return Ok(Action::soonest(waits)) };
     cx.record(Event::warning(reason, error.message()));

@@ -100,7 +100,7 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     let state = State { threshold, period, quarantine, missing_since: Mutex::default() };
     let controller = Controller::keyed(REGISTRATION.name, state, |_, cx: Context| sweep(cx.untracked()));
     let controller = controller.trigger(Trigger::stream(stream::iter(["all pods"]))).reads::<Pod>().reads::<Node>();
-    manager.add(controller.on_error(move |_, _| Retry::After(period)));
+    manager.add(controller.dropping_unknown_fields().on_error(move |_, _| Retry::After(period)));
     Ok(())
 }
 

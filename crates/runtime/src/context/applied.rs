@@ -15,7 +15,10 @@ use super::managed_fields::Provenance;
 use super::reconcile::Stage;
 use crate::Object;
 use crate::cache::{Entry, stable_hash};
-use crate::cluster::{Address, Cluster, Precondition, Result, Verb, Write};
+use crate::cluster::{Address, Cluster, KeyEvent, Precondition, Reader, Result, Verb, Write};
+
+/// Beyond this many, an apply that sets the same fields as the one before takes its place, as reports of progress do.
+const MOST_LIKE_APPLIES: usize = 8;
 
 /// What a key has applied to one object or subresource.
 pub(super) struct Applied {
@@ -34,6 +37,15 @@ struct Slot {
     /// Of the latest state that is known to satisfy the apply.
     version: u64,
     fields: Option<u64>,
+    overridden: Option<Override>,
+}
+
+/// A later apply of the same reconcile has changed some of a slot's fields. To send the earlier one again in every reconcile
+/// would loop, so it is skipped, but only while the later one keeps following it and the desired state stays the same.
+#[derive(Clone, Copy)]
+struct Override {
+    manager: u64,
+    generation: i64,
 }
 
 /// An apply that the running reconcile has made.
@@ -62,6 +74,9 @@ impl Reconcile {
         {
             return last.manager.clone();
         }
+        if earlier.len() >= MOST_LIKE_APPLIES {
+            earlier.pop_if(|last| last.apply.base_manager == *base && has_same_fields(&last.apply.body, &apply.body));
+        }
         let mut series = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}{SEPARATOR}{number}")));
         let is_free = |name: &String| !reserved.contains(name) && earlier.iter().all(|call| call.manager != *name);
         let manager = series.find(is_free).unwrap_or_default();
@@ -71,9 +86,11 @@ impl Reconcile {
 
     /// Whether the key last applied the same under this manager, and those fields have not changed since.
     pub(super) fn is_satisfied(&self, apply: &Apply, manager: &str, seen: &Arc<Entry>) -> bool {
+        let generation = self.generation();
         let is_satisfied = self.with_record(apply, seen, |applied| {
             let wanted = (stable_hash(manager), body_hash(apply));
             let slot = applied.slots.iter_mut().find(|slot| (slot.manager, slot.body) == wanted)?;
+            slot.overridden.is_none_or(|it| it.generation == generation).then_some(())?;
             let version = stable_hash(seen.resource_version());
             if slot.version != version {
                 let object = Object::<()>::new(seen.clone()).view_with_managed_fields().ok()?;
@@ -83,6 +100,26 @@ impl Reconcile {
             Some(())
         });
         is_satisfied.flatten().is_some()
+    }
+
+    /// Has the next reconcile send each apply that this one skipped as overridden, if the overriding one has not followed.
+    /// Gives whether there is any.
+    pub(crate) fn resend_overridden_applies(&self) -> bool {
+        let applies = self.calls.lock().applies.clone();
+        let mut retained = self.retained.lock();
+        let mut is_due = false;
+        for (id, calls) in applies {
+            let Some((applied, _)) = retained.applied.get_mut(&id) else { continue };
+            let was_called = |manager: u64| calls.iter().any(|call| stable_hash(&*call.manager) == manager);
+            let is_unmet =
+                |slot: &mut Slot| was_called(slot.manager) && slot.overridden.is_some_and(|it| !was_called(it.manager));
+            is_due |= applied.slots.extract_if(.., is_unmet).count() > 0;
+        }
+        drop(retained);
+        if is_due {
+            self.key().notify(KeyEvent::Other("an apply that it skipped must be sent after all"));
+        }
+        is_due
     }
 
     /// `None` if the key has no record of this very object.
@@ -113,6 +150,8 @@ impl Reconcile {
             calls.applies.get(&id).filter(|_| calls.stage == Stage::Running).cloned().unwrap_or_default()
         };
 
+        let by_this = Override { manager: stable_hash(manager), generation: self.generation() };
+
         let mut retained = self.retained.lock();
         let same_object = retained.applied.remove(&id).filter(|(applied, _)| applied.uid == entry.uid());
         let (was_child, mut slots) =
@@ -122,12 +161,15 @@ impl Reconcile {
             let before = (stable_hash(&*call.manager), stable_hash(previous.flatten().unwrap_or_default()));
             if let Some(slot) = slots.iter_mut().find(|slot| (slot.manager, slot.version) == before) {
                 slot.version = version;
-                slot.fields = fields_of(object, &call.apply, &call.manager);
+                let fields = fields_of(object, &call.apply, &call.manager);
+                if std::mem::replace(&mut slot.fields, fields) != fields || fields.is_none() {
+                    slot.overridden = Some(by_this);
+                }
             }
         }
         let fields = fields_of(object, apply, manager);
         slots.reserve_exact(1);
-        slots.push(Slot { manager: stable_hash(manager), body: body_hash(apply), version, fields });
+        slots.push(Slot { manager: stable_hash(manager), body: body_hash(apply), version, fields, overridden: None });
 
         let is_child = was_child || apply.role == Role::Child || previous == Some(None);
         let latest = retained.latest;
@@ -204,9 +246,18 @@ impl Reconcile {
         Some(read(applied))
     }
 
+    fn generation(&self) -> i64 {
+        self.try_object().map_or(0, |object| object.generation())
+    }
+
     fn id(&self, apply: &Apply) -> u64 {
         stable_hash((self.cluster.id, &apply.address, apply.subresource()))
     }
+}
+
+fn has_same_fields(one: &Value, other: &Value) -> bool {
+    let (Value::Object(one), Value::Object(other)) = (one, other) else { return !one.is_array() || one == other };
+    one.len() == other.len() && one.iter().all(|(name, one)| other.get(name).is_some_and(|it| has_same_fields(one, it)))
 }
 
 fn fields_of(object: &Value, apply: &Apply, manager: &str) -> Option<u64> {

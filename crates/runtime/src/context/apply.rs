@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::managed_fields::Provenance;
 use super::manifest::{set_controller, take_precondition};
 use super::prune::APPLIED_BY;
 use super::read::{Read, Reading};
@@ -175,6 +176,7 @@ impl Reconcile {
             Some(manager) => manager,
             None => self.assign_manager(apply, &self.managers_of_child(apply, seen.as_ref()).await?),
         };
+        let uid = reconciled.as_ref().map(Object::uid).or(given.uid());
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -204,10 +206,10 @@ impl Reconcile {
                 // The precondition ties the write to the state whose owner was checked.
                 Role::Child => (self.send(write(apply.body.clone(), unchanged), Hints::default()).await, true),
                 Role::Plain if given.resource_version().is_some() => {
-                    (self.send(write(apply.body.clone(), given.clone()), Hints::default()).await, false)
+                    let given = Precondition::of(uid.map(Into::into), given.resource_version().map(Into::into));
+                    (self.send(write(apply.body.clone(), given), Hints::default()).await, false)
                 }
                 Role::Plain => {
-                    let uid = reconciled.as_ref().map(Object::uid).or(given.uid());
                     let is_meant = uid.is_none() || uid == unchanged.uid();
                     let first = async || self.send(write(apply.body.clone(), unchanged), Hints::default()).await;
                     match if is_meant { Some(first().await) } else { None } {
@@ -267,7 +269,10 @@ impl Reconcile {
         let child = self.provenance(existing).await?;
         let is_ours = |manager: &str| manager == apply.base_manager || self.controller.names.has_manager(manager);
         // One that is older than its owner was left by an earlier owner of the same name.
-        let owner_created = super::managed_fields::Provenance::of(&self.object().entry)?.created();
-        Ok(child.applies(None).any(|entry| is_ours(&entry.manager)) && child.created() >= owner_created)
+        let owner_created = Provenance::of(&self.object().entry)?.created();
+        // One that only has a label or an annotation of ours may be a user's.
+        let has_our_content =
+            child.applies(None).any(|entry| is_ours(&entry.manager) && entry.owns_more_than_metadata());
+        Ok(has_our_content && child.created() >= owner_created)
     }
 }

@@ -89,6 +89,10 @@ impl Reconcile {
         }
     }
 
+    pub(crate) fn conditions(&self) -> Vec<Value> {
+        conditions_of(&self.object())
+    }
+
     pub(crate) async fn set_condition(self: &Arc<Self>, condition: Condition) -> Result<()> {
         let condition = [json!(condition)];
         self.edit_conditions(|stored| *stored = merged(stored, &condition, |_| true)).await

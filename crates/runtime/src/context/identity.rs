@@ -28,20 +28,28 @@ pub(crate) struct Names {
     /// Earlier names or field managers, whose fields and children it takes over.
     pub(crate) former: Vec<String>,
     pub(crate) finalizers: Vec<String>,
+    pub(crate) drops_unknown_fields: bool,
     /// `None` if its keys are not objects.
     pub(crate) reconciled: Option<ResourceType>,
 }
 
 impl Names {
     pub(crate) fn new(name: &str, reconciled: Option<ResourceType>) -> Self {
-        Self { name: name.into(), field_manager: name.into(), former: Vec::new(), finalizers: Vec::new(), reconciled }
+        Self {
+            name: name.into(),
+            field_manager: name.into(),
+            former: Vec::new(),
+            finalizers: Vec::new(),
+            drops_unknown_fields: false,
+            reconciled,
+        }
     }
 
     pub(crate) fn has_same_kind(&self, other: &Self) -> bool {
         self.reconciled.as_ref().zip(other.reconciled.as_ref()).is_some_and(|(one, other)| one.is_same_as(other))
     }
 
-    pub(super) fn has_name(&self, name: &str) -> bool {
+    pub(crate) fn has_name(&self, name: &str) -> bool {
         self.name == name || self.former.iter().any(|former| former == name)
     }
 

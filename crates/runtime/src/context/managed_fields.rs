@@ -54,6 +54,10 @@ impl ManagedFields {
         self.operation == "Apply"
     }
 
+    pub(super) fn owns_more_than_metadata(&self) -> bool {
+        self.fields_v1.as_object().is_some_and(|fields| fields.keys().any(|field| field != "f:metadata"))
+    }
+
     pub(super) fn owns_reference_to(&self, owner_uid: &str) -> bool {
         let owned = self.fields_v1["f:metadata"]["f:ownerReferences"].as_object();
         // An empty set stands for the whole of an atomic list.

@@ -7,6 +7,7 @@ use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::reconcile::Stage;
 use super::{Context, Reconcile};
 use crate::cache::stable_hash;
 use crate::cluster::{KeyEvent, Reader};
@@ -21,7 +22,8 @@ impl<T, S> Context<T, S> {
     /// and so does giving up the Lease. The cleanup of a finalizer waits for the writes of a cancelled operation. A dry run
     /// starts none.
     ///
-    /// A result is kept for as long as reconciles ask for it. An error is given once, and the next call starts again; the key's
+    /// It begins when the reconcile has ended. A result is kept for as long as reconciles ask for it, and spares the objects
+    /// that the operation named from a [prune](Self::prune). An error is given once, and the next call starts again; the key's
     /// back-off keeps growing meanwhile.
     ///
     /// ```
@@ -50,19 +52,29 @@ impl<T, S> Context<T, S> {
         let latest = reconcile.retained.lock().latest;
         let request = reconcile.key().state().operations.request(id, latest);
         match request {
-            Request::Finished(Finished::Done(result)) => return Ok(result.downcast().ok()),
+            Request::Finished(Finished::Done(done)) => {
+                let (result, named): &(Arc<R>, Vec<u64>) = done.downcast_ref().expect("the id includes the type");
+                named.iter().for_each(|&id| reconcile.calls.lock().name(id));
+                return Ok(Some(result.clone()));
+            }
             Request::Finished(Finished::Failed(error)) => {
                 return Err(*error.downcast().expect("the id includes the type"));
             }
             Request::Finished(Finished::Panicked(panic)) => resume_unwind(panic),
             Request::Pending => {}
             Request::Start if reconcile.is_dry_run() => tracing::info!("dry run: would start an operation"),
+            // It may count on that apply, so the next reconcile starts it.
+            Request::Start if reconcile.resend_overridden_applies() => reconcile.key().state().operations.withdraw(),
             Request::Start => {
+                let calls = reconcile.calls.clone();
                 // A panic in `start` must end the operation too, or the key would wait for it for ever.
                 let work = std::panic::catch_unwind(AssertUnwindSafe(start));
                 reconcile.launch(id, latest, async move {
                     match async { AssertUnwindSafe(work?).catch_unwind().await }.await {
-                        Ok(Ok(result)) => Finished::Done(Arc::new(result)),
+                        Ok(Ok(result)) => {
+                            let named = Vec::from_iter(calls.lock().named_later.iter().copied());
+                            Finished::Done(Arc::new((Arc::new(result), named)))
+                        }
                         Ok(Err(error)) => Finished::Failed(Box::new(error)),
                         Err(panic) => Finished::Panicked(panic),
                     }
@@ -78,10 +90,18 @@ impl Reconcile {
     fn launch(&self, id: u64, started_in: u64, work: impl Future<Output = Finished> + Send + 'static) {
         let (key, term) = (self.key().clone(), self.lease.term.clone());
         let earlier = self.retained.lock().operation.take();
+        let ended = {
+            let mut calls = self.calls.lock();
+            (calls.stage != Stage::Detached).then(|| calls.ended.get_or_insert_default().clone())
+        };
         let run = async move {
             if let Some(earlier) = earlier {
                 earlier.abort();
                 _ = earlier.await;
+            }
+            // Its calls must not be taken for those of the reconcile.
+            if let Some(ended) = ended {
+                ended.cancelled().await;
             }
             key.wait_for_writes(|number| number < started_in).await;
             // A shard would otherwise wait for it, however long it is.

@@ -13,6 +13,8 @@ use crate::{Object, ResourceType};
 /// Names the controller of a child whose field manager does not.
 pub(super) const APPLIED_BY: &str = "lookout/applied-by";
 
+const MOST_REMEMBERED: usize = 256;
+
 /// A kind that the running reconcile has asked to have pruned.
 #[derive(Clone)]
 pub(super) struct Prune {
@@ -23,10 +25,9 @@ pub(super) struct Prune {
 /// Finds a reconciler that applies a child only while it is missing, and so would have it deleted and made for ever.
 #[derive(Default)]
 pub(super) struct PruneHistory {
-    /// The children that one reconcile deleted, and its number.
+    /// The children that were deleted by a reconcile which had listed their kind, since the desired state last changed.
     deleted: Vec<u64>,
-    deleted_in: u64,
-    /// Those that were applied again at once. They stay until the owner's desired state is another.
+    /// Those that were then applied again. They stay until the desired state changes.
     wanted: Vec<u64>,
     desired_state: u64,
 }
@@ -34,8 +35,8 @@ pub(super) struct PruneHistory {
 impl<T: Kind, S> Context<T, S> {
     /// Has the children of one kind deleted that this controller applied earlier, and that this reconcile does not name.
     ///
-    /// The deletions happen when the reconcile has succeeded, so it does not matter where this call stands. Each is
-    /// logged. The result is the number of children that would be deleted if the reconcile ended now.
+    /// The deletions happen when the reconcile has succeeded, so the call may come before the applies. Put it after
+    /// any early return that is meant to leave the children alone. Each deletion is logged. The result is the number of children that would be deleted if the reconcile ended now.
     ///
     /// # Guarantees
     /// - A child is named by any call that is given its name: a get, a write, or [`keep`](Self::keep). A list names none.
@@ -71,16 +72,15 @@ impl Reconcile {
     }
 
     pub(super) fn note_wanted_child(&self, address: &Address) {
-        let follows_only_own_writes = self.calls.lock().follows_only_own_writes;
+        let (id, desired_state) = (id_of(address), desired_state(&self.object()));
         let mut retained = self.retained.lock();
-        let Some(history) = retained.prunes.as_mut().filter(|_| follows_only_own_writes) else { return };
-        if history.deleted_in + 1 == self.number && history.deleted.contains(&id_of(address)) {
+        let Some(history) = retained.prunes.as_mut().filter(|it| it.desired_state == desired_state) else { return };
+        if history.deleted.contains(&id) && !history.wanted.contains(&id) {
             tracing::warn!(
-                "{address} was pruned, and is applied again although nothing else has changed; it will not be pruned \
-                 until its owner changes. Name it in every reconcile that wants it, as `keep` does"
+                "{address} was pruned and is applied again, although its owner has not changed; it will not be pruned \
+                 until the owner does. A list does not spare a child: use `create_child_once`, a get, or `keep`"
             );
-            history.wanted.push(id_of(address));
-            history.desired_state = desired_state(&self.object());
+            history.wanted.push(id);
         }
     }
 
@@ -102,11 +102,12 @@ impl Reconcile {
             if ours.is_empty() {
                 continue;
             }
-            let mut others = provenance.applies(None).filter(|entry| {
-                entry.owns_reference_to(owner.uid()) && !self.controller.names.has_manager(&entry.manager)
-            });
-            if others.any(|entry| self.controller.has_sibling(|sibling| sibling.has_manager(&entry.manager))) {
-                tracing::info!("pruning the fields of {address}, which another controller still applies");
+            let mut appliers = provenance.applies(None).filter(|entry| entry.owns_reference_to(owner.uid()));
+            if let Some(other) = appliers.find(|entry| !ours.contains(&entry.manager)) {
+                tracing::info!(
+                    "pruning only the fields of {address}, which the field manager {:?} also applies",
+                    other.manager
+                );
                 for manager in &ours {
                     self.apply_nothing(&address, None, live.uid(), manager).await?;
                 }
@@ -156,21 +157,24 @@ impl Reconcile {
     }
 
     fn note_pruned(&self, address: &Address) {
-        let mut retained = self.retained.lock();
-        let history = retained.prunes.get_or_insert_default();
-        if std::mem::replace(&mut history.deleted_in, self.number) != self.number {
-            history.deleted.clear();
+        if !self.calls.lock().listed.iter().any(|resource| resource.is_same_as(&address.resource)) {
+            return;
         }
+        let desired_state = desired_state(&self.object());
+        let mut retained = self.retained.lock();
+        retained.prunes.take_if(|history| history.desired_state != desired_state);
+        let history =
+            retained.prunes.get_or_insert_with(|| Box::new(PruneHistory { desired_state, ..Default::default() }));
+        history.deleted.drain(..history.deleted.len().saturating_sub(MOST_REMEMBERED));
         history.deleted.push(id_of(address));
     }
 
     fn is_wanted_after_all(&self, address: &Address, owner: &Object<()>) -> bool {
-        let mut retained = self.retained.lock();
-        let Some(history) = &mut retained.prunes else { return false };
-        if history.desired_state != desired_state(owner) {
-            history.wanted.clear();
-        }
-        history.wanted.contains(&id_of(address))
+        let retained = self.retained.lock();
+        retained
+            .prunes
+            .as_ref()
+            .is_some_and(|it| it.desired_state == desired_state(owner) && it.wanted.contains(&id_of(address)))
     }
 }
 

@@ -119,7 +119,12 @@ impl<T, S> Context<T, S> {
         selection: &dyn Selection,
         projection: Option<Projection>,
     ) -> Result<Vec<Object<K>>> {
-        let mut found = self.reconcile.select(&ResourceType::of::<K>(), selection, self.terms::<K>(projection)).await?;
+        let resource = ResourceType::of::<K>();
+        {
+            let listed = &mut self.reconcile.calls.lock().listed;
+            listed.extend((!listed.contains(&resource)).then(|| resource.clone()));
+        }
+        let mut found = self.reconcile.select(&resource, selection, self.terms::<K>(projection)).await?;
         found.sort_unstable_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
         Ok(found.into_iter().map(Object::new).collect())
     }

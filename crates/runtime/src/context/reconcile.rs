@@ -8,6 +8,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::applied::ApplyCall;
 use super::identity::Identity;
@@ -55,12 +56,17 @@ pub(super) struct Calls {
     trail: Option<Trail>,
     /// The objects that some call has named, which a prune must spare.
     named: HashSet<u64>,
+    /// Those named since the reconcile ended, as by its operation.
+    pub(super) named_later: HashSet<u64>,
+    /// The kinds that it has listed.
+    pub(super) listed: Vec<ResourceType>,
+    /// Cancelled when the reconcile ends, if an operation waits for that.
+    pub(super) ended: Option<CancellationToken>,
     /// By object and subresource, in the order of the calls.
     pub(super) applies: BTreeMap<u64, Vec<ApplyCall>>,
     pub(super) prunes: Vec<Prune>,
     pub(super) caches_read: Vec<Arc<Cache>>,
     errors: Vec<WeakError>,
-    pub(super) follows_only_own_writes: bool,
     pub(super) awaits_operation: bool,
     /// Whether the user's function was not called, so that the key's earlier reads still stand.
     pub(super) is_postponed: bool,
@@ -87,12 +93,7 @@ impl Reconcile {
         is_inspected: bool,
     ) -> Arc<Self> {
         retained.begin(started.number);
-        let calls = Calls {
-            stage: Stage::Running,
-            trail: is_inspected.then(Trail::default),
-            follows_only_own_writes: started.follows_only_own_writes,
-            ..Calls::default()
-        };
+        let calls = Calls { stage: Stage::Running, trail: is_inspected.then(Trail::default), ..Calls::default() };
         Arc::new(Self {
             cluster: controller.cluster.clone(),
             recorder: controller.recorder.during(lease.term.clone()),
@@ -145,6 +146,7 @@ impl Reconcile {
     /// said yet what it wants.
     pub(crate) async fn finish(self: &Arc<Self>) -> Result<()> {
         if self.is_waiting() {
+            self.resend_overridden_applies();
             return Ok(());
         }
         self.retire_field_managers().await?;
@@ -153,6 +155,7 @@ impl Reconcile {
     }
 
     pub(crate) fn mark_failed(&self) {
+        self.resend_overridden_applies();
         self.calls.lock().stage = Stage::Failed;
     }
 
@@ -160,6 +163,7 @@ impl Reconcile {
         let mut calls = self.calls.lock();
         calls.stage = Stage::Detached;
         calls.applies.clear();
+        calls.ended.take().inspect(CancellationToken::cancel);
     }
 
     /// Waits for any writes that a cancelled reconcile has left in flight, so that the next one sees them.
@@ -253,6 +257,7 @@ impl Reconcile {
 impl Calls {
     pub(super) fn name(&mut self, id: u64) {
         self.named.insert(id);
+        self.named_later.extend((self.stage == Stage::Detached).then_some(id));
     }
 }
 

@@ -50,6 +50,7 @@ impl Reconcile {
     pub(super) async fn send(self: &Arc<Self>, mut write: Write, hints: Hints) -> Outcome {
         write.field_manager.get_or_insert_with(|| self.controller.names.field_manager.clone());
         write.is_dry_run = self.is_dry_run();
+        write.is_strict = !self.controller.names.drops_unknown_fields;
         self.name(&write.address);
         let step = write.to_string();
         let in_flight = match InFlight::begin(self.key(), self.number) {

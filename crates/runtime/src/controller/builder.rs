@@ -156,7 +156,7 @@ impl<T: Kind, S: Send + Sync + 'static, E: ReconcileError> Controller<T, S, E> {
     }
 
     /// Sets a condition, such as `Ready`, to `False` while reconciles fail. Its reason is `ReconcileFailed` or
-    /// `Undecodable`, and its message is the error. A reconcile that succeeds removes it, unless it sets it itself.
+    /// `Undecodable`, and its message is the controller's name and the error. A reconcile that succeeds removes it, unless it sets it itself.
     pub fn failure_condition(mut self, type_: &str) -> Self {
         self.lifecycle.failure_conditions.push(type_.into());
         self
@@ -310,6 +310,13 @@ impl<T, S, E: ReconcileError, K: Hash + Eq + Clone + Debug + Send + Sync + 'stat
     /// The field manager of its writes, in place of its name.
     pub fn field_manager(mut self, name: &str) -> Self {
         self.settings.names.field_manager = name.into();
+        self
+    }
+
+    /// Lets the server drop the fields that it does not know, instead of refusing the write, for a controller that must
+    /// also work with older servers. The server's warning about each is logged. An apply is refused in any case.
+    pub fn dropping_unknown_fields(mut self) -> Self {
+        self.settings.names.drops_unknown_fields = true;
         self
     }
 

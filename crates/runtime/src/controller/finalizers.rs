@@ -15,6 +15,7 @@ use super::lifecycle::{Hook, decode};
 use crate::cluster::{Address, Error, Kind};
 use crate::context::{Reconcile, Target};
 use crate::events::Event;
+use crate::selector::LabelSelector;
 use crate::{Context, Object};
 
 pub(super) struct Finalizer<T, S, E> {
@@ -114,7 +115,14 @@ impl<T: Kind, S, E> Finalizers<T, S, E> {
         if self.any_in(&object, |metadata, name| claimant(metadata, name) == Some(&selectors)) {
             return Ok(Some(object));
         }
-        if self.any_in(&object, |metadata, name| claimant(metadata, name).is_none()) {
+        // An object that matches the selectors in its annotation is another instance's.
+        let is_claimed = |text: &String| {
+            text.split(';')
+                .next()
+                .and_then(|it| it.parse().ok())
+                .is_some_and(|it: LabelSelector| it.matches(&object.labels()))
+        };
+        if self.any_in(&object, |metadata, name| !claimant(metadata, name).is_some_and(is_claimed)) {
             let note =
                 format!("its cleanup is due, but it does not match {selectors:?}; edit it so that it matches again");
             reconcile.recorder.record(&object, Event::warning("OutOfScope", note));

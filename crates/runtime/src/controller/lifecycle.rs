@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::failure::{FAILED, Fault, UNDECODABLE};
@@ -93,8 +95,20 @@ impl<T: Kind, S, E: ReconcileError> Lifecycle<T, S, E> {
 
     /// Shows a failure on the reconciled object. What fails here is only logged.
     pub(super) async fn report(&self, failure: &Failure, reconcile: &Arc<Reconcile>, state: &Arc<S>) {
+        let message = format!("{}: {failure}", reconcile.controller.names.name);
         for type_ in &self.failure_conditions {
-            let condition = reconcile.condition(type_, Some(false), failure.reason, &failure.to_string());
+            // Two controllers that both fail would otherwise each put in their own message.
+            let is_anothers = |it: &Value| it["type"] == **type_ && is_failure(it) && !is_own(it, reconcile);
+            if reconcile.conditions().iter().any(is_anothers) {
+                continue;
+            }
+            let condition = reconcile.condition(type_, Some(false), failure.reason, &message);
+            if failure.reason != UNDECODABLE && !still_decodes::<T>(&reconcile.object(), &condition) {
+                tracing::warn!(
+                    "cannot set the condition {type_}, since the status's type needs other fields; give them defaults"
+                );
+                continue;
+            }
             if let Err(error) = reconcile.set_condition(condition).await
                 && !error.is_not_found()
             {
@@ -113,11 +127,8 @@ impl<T: Kind, S, E: ReconcileError> Lifecycle<T, S, E> {
         if self.failure_conditions.is_empty() || reconcile.is_waiting() {
             return Ok(());
         }
-        let is_failure = |condition: &serde_json::Value| {
-            self.failure_conditions.iter().any(|type_| condition["type"] == **type_)
-                && [FAILED, UNDECODABLE].iter().any(|reason| condition["reason"] == *reason)
-        };
-        reconcile.remove_conditions(is_failure).await
+        let is_mirrored = |it: &Value| self.failure_conditions.iter().any(|type_| it["type"] == **type_);
+        reconcile.remove_conditions(|it| is_mirrored(it) && is_failure(it) && is_own(it, reconcile)).await
     }
 
     /// Calls the hooks for an earlier object of this name that has gone. Gives a delay if they cannot be called yet.
@@ -147,6 +158,23 @@ impl<T: Kind, S, E: ReconcileError> Lifecycle<T, S, E> {
         reconcile.key().state().release_predecessor();
         Ok(None)
     }
+}
+
+fn is_failure(condition: &Value) -> bool {
+    [FAILED, UNDECODABLE].iter().any(|reason| condition["reason"] == *reason)
+}
+
+fn is_own(failure: &Value, reconcile: &Reconcile) -> bool {
+    let name = failure["message"].as_str().and_then(|message| message.split_once(": "));
+    name.is_some_and(|(name, _)| reconcile.controller.names.has_name(name))
+}
+
+/// A status that is made of one condition alone may not fit `T`, and its object could then never be reconciled again.
+fn still_decodes<T: Kind>(object: &Object<()>, condition: &Condition) -> bool {
+    object.view::<Value>().is_ok_and(|mut object| {
+        json_patch::merge(&mut object, &json!({"status": {"conditions": [condition]}}));
+        serde_json::from_value::<T>(object).is_ok()
+    })
 }
 
 pub(super) fn decode<T: Kind, E>(reconcile: &Reconcile) -> Result<Arc<T>, Fault<E>> {

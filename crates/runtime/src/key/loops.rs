@@ -4,6 +4,7 @@
 //! answers each write, always by changing the same fields of the same object. Such a writer goes quiet while the key waits,
 //! so one that goes on writing is found to be independent, and is no longer delayed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -14,6 +15,7 @@ use crate::Object;
 use crate::cache::{ordinal, stable_hash};
 use crate::cluster::{Address, Transition};
 
+/// Of each of the two sorts.
 const MOST_SOURCES: usize = 8;
 /// A source's score falls by this much in each interval, so that one which is slower than that never counts as a loop.
 const DECAY: f32 = 1.5;
@@ -67,7 +69,8 @@ struct Triggers {
 /// Other writers' events about one object or, once those are frequent, about the same fields of it.
 struct Source {
     id: u64,
-    is_about_fields: bool,
+    /// A hash of the resource and the fields, if it is about those.
+    pattern: Option<u64>,
     /// How many rounds it has triggered, less what has decayed.
     score: f32,
     scored: Instant,
@@ -189,59 +192,62 @@ impl LoopDetector {
         };
 
         // Comparing two states is costly, and so is left until an object has triggered many rounds.
-        let is_frequent = self.count(id, false, version, now).score >= rounds / 8. || self.has_looping_source();
-        if !is_frequent {
+        let is_frequent = self.count(id, None, version, now).is_some_and(|source| source.score >= rounds / 8.);
+        if !is_frequent && !self.has_looping_source() {
             return None;
         }
         // A key that writes in every reconcile may have met a partner whose own brake is about to begin.
         let score_of_independent = if self.streak >= self.brake.rounds { rounds * 7. / 8. } else { 0. };
         // Each further partner also answers the others.
-        let partners = self.partners();
-        let fields = if is_edit { changed_fields(transition) } else { 0 };
-        let source = self.count(stable_hash((id, fields)), true, version, now);
-        if source.score >= rounds && u32::from(source.events_before_next) >= partners * EVENTS_OF_INDEPENDENT_WRITER {
+        let most_events = self.partners() * EVENTS_OF_INDEPENDENT_WRITER;
+        let pattern = Some(stable_hash((entry.resource(), is_edit.then(|| changed_fields(transition)))));
+        let Some(source) = self.count(stable_hash((id, pattern)), pattern, version, now) else {
+            // The loop has more objects than are followed, and this one is edited as those are.
+            return self.sources.iter().find(|it| it.pattern == pattern && it.score >= rounds).map(|it| it.gap);
+        };
+        if source.score >= rounds && u32::from(source.events_before_next) >= most_events {
             source.score = score_of_independent;
         }
         (source.score >= rounds).then_some(source.gap)
     }
 
-    fn count(&mut self, id: u64, is_about_fields: bool, version: Option<u128>, now: Instant) -> &mut Source {
-        let place = self.sources.iter().position(|source| source.id == id).unwrap_or_else(|| {
-            if self.sources.len() == MOST_SOURCES {
-                self.sources.sort_by(|one, other| other.score.total_cmp(&one.score));
-                self.sources.pop();
+    /// Gives `None` if there is no room, since every other source is active. They would never score if each displaced the last.
+    fn count(&mut self, id: u64, pattern: Option<u64>, version: Option<u128>, now: Instant) -> Option<&mut Source> {
+        if self.sources.iter().all(|source| source.id != id) {
+            let is_alike = |source: &Source| source.pattern.is_some() == pattern.is_some();
+            if self.sources.iter().filter(|source| is_alike(source)).count() == MOST_SOURCES {
+                let is_idle = |it: &Source| it.score < 2. && now - it.scored > self.brake.interval;
+                self.sources.swap_remove(self.sources.iter().position(|it| is_alike(it) && is_idle(it))?);
             }
             let (score, gap, last_version, events_before_next, triggered_current) = Default::default();
-            let source = Source {
+            self.sources.reserve_exact(1);
+            self.sources.push(Source {
                 id,
-                is_about_fields,
+                pattern,
                 score,
                 scored: now,
                 gap,
                 last_version,
                 events_before_next,
                 triggered_current,
-            };
-            self.sources.reserve_exact(1);
-            self.sources.push(source);
-            self.sources.len() - 1
-        });
-        let source = &mut self.sources[place];
+            });
+        }
+        let source = self.sources.iter_mut().find(|source| source.id == id)?;
         if version.is_none() || version > source.last_version {
             source.last_version = version;
             source.events_before_next = source.events_before_next.saturating_add(1);
         }
-        source
+        Some(source)
     }
 
     /// How many other writers a loop would have, if it has any.
     fn partners(&self) -> u32 {
-        let is_frequent = |source: &&Source| source.is_about_fields && source.score >= self.brake.rounds as f32 / 2.;
-        self.sources.iter().filter(is_frequent).count().max(1) as u32
+        let frequent = self.sources.iter().filter(|source| source.score >= self.brake.rounds as f32 / 2.);
+        BTreeSet::from_iter(frequent.filter_map(|source| source.pattern)).len().max(1) as u32
     }
 
     fn has_looping_source(&self) -> bool {
-        self.sources.iter().any(|source| source.is_about_fields && source.score >= self.brake.rounds as f32)
+        self.sources.iter().any(|source| source.pattern.is_some() && source.score >= self.brake.rounds as f32)
     }
 
     /// The time from the start of one round to the start of the next. The answers of up to two other writers

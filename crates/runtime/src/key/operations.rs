@@ -60,6 +60,11 @@ impl Operations {
         }
     }
 
+    /// Takes back a [`Request::Start`].
+    pub(crate) fn withdraw(&mut self) {
+        self.current = None;
+    }
+
     /// Gives whether the operation was still wanted.
     pub(crate) fn finish(&mut self, id: u64, started_in: u64, finished: Finished) -> bool {
         let same = self.current.as_mut().filter(|current| current.id == id && current.started_in == started_in);

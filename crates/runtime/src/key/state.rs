@@ -37,8 +37,6 @@ pub(crate) struct KeyState {
     conflicts: u32,
     /// The first few reasons for the next reconcile, for people.
     triggers: Vec<String>,
-    /// Whether anything but its own writes has asked for the next reconcile.
-    has_other_trigger: bool,
     loops: LoopDetector,
     object: Option<ObjectState>,
 }
@@ -73,7 +71,6 @@ pub(crate) struct Started {
     pub(crate) number: u64,
     /// Why it runs, for people. Never empty.
     pub(crate) triggers: Vec<String>,
-    pub(crate) follows_only_own_writes: bool,
 }
 
 /// What must happen before the user's code is called.
@@ -131,7 +128,6 @@ impl KeyState {
             failures: 0,
             conflicts: 0,
             triggers: Vec::new(),
-            has_other_trigger: false,
             loops: LoopDetector::new(brake),
             object: None,
         }
@@ -157,7 +153,6 @@ impl KeyState {
                 (when, false)
             }
         };
-        self.has_other_trigger |= !is_own;
         if self.triggers.len() < MOST_TRIGGERS {
             self.add_trigger(format!("{event}{}", if is_own { ", by its own write" } else { "" }));
         }
@@ -182,7 +177,6 @@ impl KeyState {
     }
 
     pub(crate) fn begin(&mut self, priority: Priority, now: Instant) -> Started {
-        let follows_only_own_writes = !self.triggers.is_empty() && !std::mem::take(&mut self.has_other_trigger);
         let mut triggers = self.take_triggers();
         if triggers.is_empty() {
             let is_retry = self.failures + self.conflicts > 0;
@@ -192,7 +186,7 @@ impl KeyState {
         self.priority = priority;
         self.reconcile += 1;
         self.loops.begin(now);
-        Started { number: self.reconcile, triggers, follows_only_own_writes }
+        Started { number: self.reconcile, triggers }
     }
 
     /// The next step in one cluster. A member cluster is asked only when the reconcile turns to it.

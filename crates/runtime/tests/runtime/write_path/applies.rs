@@ -1,10 +1,11 @@
 //! Applies add up, keep a child's owner, and bring nothing back.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube_lookout::context::Manifest;
-use kube_lookout::{Action, ObjectKey};
+use kube_lookout::{Action, Controller, ObjectKey};
 use serde_json::json;
 
 use super::{Cx, Gadget, Pokes, Rig, map, secret};
@@ -141,4 +142,97 @@ async fn every_character_of_a_string_survives_an_apply() {
     assert_eq!(applied.data.as_ref().unwrap()["text"], text);
     let secret = Manifest::<Secret>::partial(json!({"metadata": {"name": "text"}, "stringData": {"text": text}}));
     assert_eq!(cx.apply(secret).await.unwrap().data.as_ref().unwrap()["text"].0, text.as_bytes());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_apply_before_an_operation_takes_effect_the_second_time_too() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        let size = gadget.spec.size;
+        cx.apply_child(map("server", &json!({"mode": "stopped"}))).await?;
+        let migrate = async move {
+            if size == 2 {
+                std::future::pending::<()>().await;
+            }
+            anyhow::Ok(())
+        };
+        if cx.operation(size, || migrate)?.is_some() {
+            cx.apply_child(map("server", &json!({"mode": "serving"}))).await?;
+        }
+        Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    rig.shows("configmap server", "{.data.mode}", "serving").await;
+    rig.resize(2);
+    pokes.settle(&rig, "gadget a").await;
+    assert_eq!(rig.read("configmap server", "{.data.mode}"), "stopped");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_status_that_is_applied_before_a_failure_shows() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        cx.apply_status(json!({"phase": "Working"})).await?;
+        anyhow::ensure!(gadget.spec.size == 1, "on purpose");
+        cx.apply_status(json!({"phase": "Ready"})).await?;
+        Ok(Action::done())
+    };
+    let rig = Rig::with_gadget(1).await;
+    let _operator = rig.operator(|manager| manager.add(Controller::new("test", reconcile))).await;
+    rig.shows("gadget a", "{.status.phase}", "Ready").await;
+    rig.resize(2);
+    rig.shows("gadget a", "{.status.phase}", "Working").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_apply_with_a_resource_version_does_not_revive_the_reconciled_object() {
+    let rig = Rig::with_gadget(1).await;
+    let manager = rig.manager().await.build().await.unwrap();
+    let key = ObjectKey::new(rig.kubectl.namespace(), "a");
+    let (gadget, cx) = manager.arguments::<Gadget, _>("test", &key, ()).await.unwrap().unwrap();
+    rig.run("delete gadget a");
+    let metadata = json!({"name": "a", "resourceVersion": gadget.metadata.resource_version, "labels": {"late": "yes"}});
+    _ = cx.apply(Manifest::<Gadget>::partial(json!({"metadata": metadata}))).await;
+    assert_eq!(rig.run("get gadgets -o name"), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reports_of_progress_do_not_pile_up_field_managers() {
+    static MOST: AtomicUsize = AtomicUsize::new(0);
+    let reconcile = async |_, cx: Cx| {
+        let is_done = cx.object().decode()?.status.as_ref().is_some_and(|status| status["done"] == 39);
+        for done in if is_done { 39..40 } else { 0..40 } {
+            cx.apply_status(json!({"phase": "Copying", "done": done})).await?;
+            let stored = cx.object().view_with_managed_fields::<serde_json::Value>()?;
+            MOST.fetch_max(stored["metadata"]["managedFields"].as_array().unwrap().len(), Ordering::Relaxed);
+        }
+        anyhow::Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    rig.shows("gadget a", "{.status.done}", "39").await;
+    assert!(MOST.load(Ordering::Relaxed) <= 10);
+    pokes.assert_at_rest(&rig, "gadget a").await;
+    assert!(!rig.read("gadget a", "{..manager}").contains('#'));
+    let status = rig.run("get gadget a -o jsonpath={.status}");
+    assert_eq!(status, r#"{"done":39,"phase":"Copying"}"#);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_object_that_was_only_plainly_applied_is_not_taken_as_a_child() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        match gadget.spec.size {
+            1 => cx.apply(Manifest::partial(json!({"metadata": {"name": "users", "labels": {"used": "yes"}}}))).await?,
+            _ => cx.apply_child(secret("users")).await?,
+        };
+        anyhow::Ok(Action::done())
+    };
+    let rig = Rig::with_gadget(1).await;
+    rig.run("create secret generic users --from-literal=key=theirs");
+    let operator = rig.operator(|manager| manager.add(Controller::new("test", reconcile))).await;
+    rig.shows("secret users", "{.metadata.labels.used}", "yes").await;
+    drop(operator);
+    rig.resize(2);
+    let _operator = rig.operator(|manager| manager.add(Controller::new("test", reconcile))).await;
+    rig.warning("ChildNotOwned").await;
+    assert_eq!(rig.read("secret users", "{.metadata.ownerReferences[*].name}{.data.key}"), "dGhlaXJz");
 }

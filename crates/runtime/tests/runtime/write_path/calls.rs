@@ -192,3 +192,63 @@ async fn a_get_that_no_watch_covers_is_repeated_and_starts_no_wider_watch() {
         std::collections::BTreeSet::from_iter(watches.map(|it| it.parameter("labelSelector").is_some()));
     assert_eq!(are_selective, [true].into());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failure_condition_is_removed_only_by_the_controller_that_set_it() {
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let fails = Controller::new("fails", async |_, _: Cx| Err::<Action, _>("on purpose")).failure_condition("Ready");
+    let _fails = rig.operator(|manager| manager.add(fails)).await;
+    rig.shows("gadget a", "{.status.conditions[*].message}", "fails: on purpose").await;
+    let works = pokes.controller("works", async |_, _: Cx| Ok(Action::done())).failure_condition("Ready");
+    rig.take_writes();
+    let _works = rig.operator(|manager| manager.add(works)).await;
+    pokes.settle(&rig, "gadget a").await;
+    assert_eq!(rig.written(), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failure_condition_never_makes_its_object_undecodable() {
+    #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
+    #[kube(group = "controlled.example", version = "v1", kind = "Gadget", root = "Strict", namespaced)]
+    #[kube(status = "Required", schema = "disabled")]
+    struct StrictSpec {}
+    #[derive(Debug, Clone, Serialize, Deserialize)]
+    struct Required {
+        phase: String,
+    }
+    let rig = Rig::with_gadget(1).await;
+    let fails = Controller::new("test", async |_: Arc<Strict>, _| Err::<Action, _>("on purpose"));
+    let _operator = rig.operator(|manager| manager.add(fails.failure_condition("Ready"))).await;
+    rig.warning("ReconcileFailed").await;
+    assert_eq!(rig.read("gadget a", "{.status}"), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_controller_may_let_the_server_drop_unknown_fields() {
+    let rig = Rig::with_gadget(1).await;
+    let body = || Manifest::<ConfigMap>::partial(json!({"metadata": {"name": "made"}, "fromTheFuture": 1}));
+    let controller =
+        Controller::new("test", move |_, cx: Cx| async move { cx.create(body()).await.map(|_| Action::done()) });
+    let _operator = rig.operator(|manager| manager.add(controller.dropping_unknown_fields())).await;
+    rig.has("configmaps", "made").await;
+    eventually(1, async || super::logged(&["WARN", "unknown field \"fromTheFuture\""]).len()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fight_over_more_objects_than_the_brake_follows_is_slowed() {
+    let rig = Rig::with_gadget(1).await;
+    let start = async |name: &'static str| {
+        let reconcile = move |_, cx: Cx| async move {
+            for number in 0..12 {
+                cx.apply(map(&format!("map-{number}"), &json!({"owner": name}))).await?;
+            }
+            anyhow::Ok(Action::done())
+        };
+        // Each round has many writes, and so is slow.
+        let controller =
+            Controller::new(name, reconcile).loop_brake(NonZeroU32::new(8).unwrap(), Duration::from_secs(3600));
+        rig.operator(|manager| manager.add(controller)).await
+    };
+    let _operators = [start("first").await, start("second").await];
+    super::loops::assert_slow(&rig, 12).await;
+}

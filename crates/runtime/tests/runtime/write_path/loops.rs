@@ -18,19 +18,21 @@ async fn stamp(name: &str, gadget: Arc<Gadget>, cx: Cx) -> Reconciled {
     Ok(Action::done())
 }
 
-/// Waits until the loop is named, and then until ten writes in a row have taken at least five seconds.
 async fn assert_braked(rig: &Rig, operators: &[Operator]) {
     let hot_keys = || operators.iter().map(|operator| operator.metric("lookout_controller_hot_keys")).sum::<f64>();
     eventually(true, async || hot_keys() > 0.).await;
     assert_ne!(logged(&["a hot loop", rig.kubectl.namespace()]), [""; 0]);
+    assert_slow(rig, 10).await;
+}
+
+/// Waits until there have been five seconds with no more than so many writes.
+pub(super) async fn assert_slow(rig: &Rig, most_writes: usize) {
+    let (mut start, mut writes) = (Instant::now(), 0);
     eventually(true, async || {
-        let (start, mut writes) = (Instant::now(), 0);
-        rig.take_writes();
-        eventually(true, async || {
-            writes += rig.take_writes().len();
-            writes >= 10
-        })
-        .await;
+        writes += rig.take_writes().len();
+        if writes > most_writes {
+            (start, writes) = (Instant::now(), 0);
+        }
         start.elapsed() >= Duration::from_secs(5)
     })
     .await;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{Patch, PatchParams};
-use kube_lookout::Action;
-use kube_lookout::context::Target;
+use kube_lookout::context::{Manifest, Target};
+use kube_lookout::controller::Cleanup;
+use kube_lookout::{Action, Controller};
 use kube_lookout_testkit::eventually;
 use kube_lookout_testkit::proxy::Fault;
 use serde_json::json;
@@ -91,12 +92,8 @@ async fn a_child_that_two_controllers_apply_goes_when_the_last_drops_it() {
         }
     };
     let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
-    let _operator = rig
-        .operator(|manager| {
-            manager.add(pokes.controller("first", part_while("first", 1)));
-            manager.add(pokes.controller("second", part_while("second", 2)));
-        })
-        .await;
+    let _first = rig.operator(|manager| manager.add(pokes.controller("first", part_while("first", 1)))).await;
+    let _second = rig.operator(|manager| manager.add(pokes.controller("second", part_while("second", 2)))).await;
     pokes.settle(&rig, "gadget a").await;
     rig.resize(2);
     pokes.settle(&rig, "gadget a").await;
@@ -125,14 +122,21 @@ async fn the_order_does_not_matter_and_a_reconcile_that_fails_prunes_nothing() {
 async fn a_child_that_is_applied_only_while_none_is_listed_does_not_loop() {
     let reconcile = async |_, cx: Cx| {
         if cx.children::<Secret>().await?.is_empty() {
-            cx.apply_child(secret("data")).await?;
+            let held = json!({"metadata": {"name": "data", "finalizers": ["test.example/protection"]}});
+            cx.apply_child(Manifest::<Secret>::partial(held)).await?;
         }
         cx.prune::<Secret>().await?;
         Ok(Action::done())
     };
+    // It is deleted in two steps, as a PersistentVolumeClaim is.
+    let protection = Controller::new("protection", async |_: Arc<Secret>, _| anyhow::Ok(Action::done()));
+    let protection = protection.finalizer("test.example/protection", async |_, _| Ok(Cleanup::Done));
     let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _protection = rig.operator(|manager| manager.add(protection)).await;
     let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
     eventually(false, async || logged(&["is applied again", rig.kubectl.namespace()]).is_empty()).await;
+    pokes.settle(&rig, "gadget a").await;
+    assert_eq!(rig.deleted(), ["secrets/data"]);
     pokes.assert_at_rest(&rig, "gadget a").await;
     rig.has("secrets", "data").await;
 }
@@ -190,4 +194,19 @@ async fn a_prune_waits_until_a_stale_cache_is_live_again() {
     }
     rig.proxy.heal();
     rig.has("secrets", "").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_child_that_an_operation_applied_is_not_pruned() {
+    let reconcile = async |_, cx: Cx| {
+        let there = cx.clone();
+        cx.operation((), || async move { there.apply_child(secret("backup")).await.map(drop) })?;
+        cx.prune::<Secret>().await?;
+        Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    rig.has("secrets", "backup").await;
+    pokes.settle(&rig, "gadget a").await;
+    assert_eq!(rig.deleted(), [""; 0]);
 }
