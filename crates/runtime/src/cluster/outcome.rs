@@ -7,7 +7,7 @@ use crate::source::SourceError;
 
 /// What became of a write.
 pub(crate) enum Outcome {
-    Done(Reply),
+    Done(Box<Reply>),
     /// The server itself says that the object does not exist.
     Gone(Error),
     /// The precondition did not hold.
@@ -21,7 +21,7 @@ pub(crate) enum Outcome {
 impl Outcome {
     pub(super) fn of(answer: Result<Reply, Error>) -> Self {
         match answer {
-            Ok(reply) => Self::Done(reply),
+            Ok(reply) => Self::Done(Box::new(reply)),
             Err(error) => match error.kind() {
                 ErrorKind::NotFound => Self::Gone(error),
                 ErrorKind::Conflict | ErrorKind::AlreadyExists => Self::Conflict(error),
@@ -40,7 +40,7 @@ impl Outcome {
 
     pub(crate) fn into_result(self) -> Result<Reply, Error> {
         match self {
-            Self::Done(reply) => Ok(reply),
+            Self::Done(reply) => Ok(*reply),
             Self::Gone(error) | Self::Conflict(error) | Self::Refused(error) | Self::Unknown(error) => Err(error),
         }
     }

@@ -134,14 +134,14 @@ impl Reconcile {
         }
     }
 
-    /// `previous` is set if this apply alone led to the reply. It holds the resourceVersion before, unless there was none.
+    /// `basis` is the precondition that the object met before the apply.
     pub(super) fn record_apply(
         &self,
         apply: &Apply,
         manager: &str,
         entry: &Arc<Entry>,
         object: &Value,
-        previous: Option<Option<&str>>,
+        basis: &Precondition,
     ) -> Result<()> {
         let (id, version) = (self.id(apply), stable_hash(entry.resource_version()));
         let retirable = self.retirable_managers(&Provenance::of(entry)?, apply.subresource());
@@ -157,8 +157,9 @@ impl Reconcile {
         let (was_child, mut slots) =
             same_object.map(|(applied, _)| (applied.is_child, applied.slots)).unwrap_or_default();
         // Where this apply has overridden an earlier one of the same reconcile, that one must not take its fields back.
-        for call in earlier_calls.iter().filter(|_| previous.flatten().is_some()) {
-            let before = (stable_hash(&*call.manager), stable_hash(previous.flatten().unwrap_or_default()));
+        for call in &earlier_calls {
+            let Some(previous) = basis.resource_version() else { break };
+            let before = (stable_hash(&*call.manager), stable_hash(previous));
             if let Some(slot) = slots.iter_mut().find(|slot| (slot.manager, slot.version) == before) {
                 slot.version = version;
                 let fields = fields_of(object, &call.apply, &call.manager);
@@ -171,7 +172,7 @@ impl Reconcile {
         slots.reserve_exact(1);
         slots.push(Slot { manager: stable_hash(manager), body: body_hash(apply), version, fields, overridden: None });
 
-        let is_child = was_child || apply.role == Role::Child || previous == Some(None);
+        let is_child = was_child || apply.role == Role::Child || *basis == Precondition::Absent;
         let latest = retained.latest;
         retained.applied.insert(id, (Applied { uid: entry.uid().into(), is_child, slots, retirable }, latest));
         Ok(())

@@ -164,10 +164,9 @@ impl Reconcile {
         manager: Option<String>,
     ) -> Result<Arc<Entry>> {
         let Apply { address, role, reading, .. } = &**apply;
-        let reconciled = self.object_at(address);
         // The reconciled object has a trigger of its own, with predicates.
-        let mut seen = match reconciled.as_ref().filter(|object| *object.resource() == address.resource) {
-            Some(object) => Some(object.entry.clone()),
+        let mut seen = match self.object_at(address).filter(|object| *object.resource() == address.resource) {
+            Some(object) => Some(object.entry),
             None => {
                 self.get(address, Read { follows_unselected: *role != Role::Child, ..Read::whole(*reading) }).await?
             }
@@ -176,7 +175,6 @@ impl Reconcile {
             Some(manager) => manager,
             None => self.assign_manager(apply, &self.managers_of_child(apply, seen.as_ref()).await?),
         };
-        let uid = reconciled.as_ref().map(Object::uid).or(given.uid());
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -189,52 +187,63 @@ impl Reconcile {
                 return Ok(seen.clone());
             }
             self.forget_apply(apply, &manager);
-            let version = seen.as_ref().map(|seen| seen.resource_version().to_owned());
-            let unchanged = seen.as_deref().map_or(Precondition::Absent, Precondition::unchanged);
-            let write = |body: Value, precondition: Precondition| apply.write(&manager, body, precondition);
-
-            // Each arm also gives whether no other writer can have come between `seen` and the reply.
-            let (outcome, is_next_state) = match role {
-                // A UID would not do: the server lets a status write through that has only a dead UID.
-                Role::Status => {
-                    let body = self.write_shared_conditions(apply, &manager).await?;
-                    (
-                        self.send(write(body, Precondition::unchanged(&self.object().entry)), Hints::default()).await,
-                        true,
-                    )
-                }
-                // The precondition ties the write to the state whose owner was checked.
-                Role::Child => (self.send(write(apply.body.clone(), unchanged), Hints::default()).await, true),
-                Role::Plain if given.resource_version().is_some() => {
-                    let given = Precondition::of(uid.map(Into::into), given.resource_version().map(Into::into));
-                    (self.send(write(apply.body.clone(), given), Hints::default()).await, false)
-                }
-                Role::Plain => {
-                    let is_meant = uid.is_none() || uid == unchanged.uid();
-                    let first = async || self.send(write(apply.body.clone(), unchanged), Hints::default()).await;
-                    match if is_meant { Some(first().await) } else { None } {
-                        None | Some(Outcome::Conflict(_)) => {
-                            let write = write(apply.body.clone(), Precondition::of(uid.map(Into::into), None));
-                            (self.send(write, Hints { seen_version: version.clone(), generated: None }).await, false)
-                        }
-                        Some(outcome) => (outcome, true),
-                    }
-                }
-            };
+            let (outcome, basis) = self.send_apply(apply, &manager, &given, seen.as_deref()).await?;
             match outcome {
                 Outcome::Conflict(error) if *role == Role::Child && attempts < MOST_ATTEMPTS => {
-                    seen = self.refresh_entry(address).await?;
-                    if seen.as_ref().map(|now| now.resource_version()) == version.as_deref() && version.is_some() {
+                    let now = self.refresh_entry(address).await?;
+                    if now
+                        .as_ref()
+                        .zip(seen)
+                        .is_some_and(|(now, seen)| now.resource_version() == seen.resource_version())
+                    {
                         return Err(error);
                     }
+                    seen = now;
                 }
                 outcome => {
                     let reply = outcome.into_result()?;
                     let entry = reply.to_entry(address)?;
-                    let previous = is_next_state.then_some(version.as_deref());
-                    self.record_apply(apply, &manager, &entry, reply.value(), previous)?;
+                    self.record_apply(apply, &manager, &entry, reply.value(), &basis)?;
                     return Ok(entry);
                 }
+            }
+        }
+    }
+
+    /// Also gives the precondition that the object was proved to meet before the apply.
+    async fn send_apply(
+        self: &Arc<Self>,
+        apply: &Apply,
+        manager: &str,
+        given: &Precondition,
+        seen: Option<&Entry>,
+    ) -> Result<(Outcome, Precondition)> {
+        let hints = Hints { seen_version: seen.map(|seen| seen.resource_version().into()), generated: None };
+        let send = async |body: Value, precondition: Precondition| {
+            self.send(apply.write(manager, body, precondition), hints.clone()).await
+        };
+        let unchanged = seen.map_or(Precondition::Absent, Precondition::unchanged);
+        match apply.role {
+            // A UID would not do: the server lets a status write through that has only a dead UID.
+            Role::Status => {
+                let body = self.write_shared_conditions(apply, manager).await?;
+                Ok((send(body, Precondition::unchanged(&self.object().entry)).await, unchanged))
+            }
+            // The precondition ties the write to the state whose owner was checked.
+            Role::Child => Ok((send(apply.body.clone(), unchanged.clone()).await, unchanged)),
+            Role::Plain => {
+                let uid = self.object_at(&apply.address).map(|it| it.uid().to_owned()).or(given.uid().map(Into::into));
+                let required = Precondition::of(uid, given.resource_version().map(Into::into));
+                // As for a patch, the state that was read is tried first, so that the key can know its own event.
+                if required.resource_version().is_none()
+                    && required.uid().is_none_or(|uid| Some(uid) == unchanged.uid())
+                {
+                    match send(apply.body.clone(), unchanged.clone()).await {
+                        Outcome::Conflict(_) => {}
+                        outcome => return Ok((outcome, unchanged)),
+                    }
+                }
+                Ok((send(apply.body.clone(), required.clone()).await, required))
             }
         }
     }

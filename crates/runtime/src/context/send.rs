@@ -149,7 +149,7 @@ impl Reconcile {
     }
 
     /// Settles a write. Only a generated name proves that the object which is found is the one that was sent.
-    async fn find_created(&self, write: &Write, hints: &Hints) -> Option<Reply> {
+    async fn find_created(&self, write: &Write, hints: &Hints) -> Option<Box<Reply>> {
         let found = self.settle(&write.address).await.ok()??;
         let (Verb::Create(body), Some(_)) = (&write.verb, hints.generated) else { return None };
         let owner = |object: &serde_json::Value| object["metadata"]["ownerReferences"][0]["uid"].clone();
@@ -157,7 +157,7 @@ impl Reconcile {
             && (owner(body).is_null() || owner(found.value()) == owner(body));
         // It may have been changed since it was made, so its events are not the key's own.
         is_same.then(|| self.key().state().writes.done(Some(&write.address), &Effect::Unattributed))?;
-        Some(found)
+        Some(Box::new(found))
     }
 
     async fn on_done(&self, write: &Write, reply: &Reply, hints: &Hints, sent: Instant) {

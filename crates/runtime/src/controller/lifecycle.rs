@@ -18,11 +18,12 @@ use crate::key::Predecessor;
 use crate::{Context, Object, ObjectKey, ResourceType, report};
 
 pub(super) type Hook<A, T, S, R, E> = Box<dyn Fn(A, Context<T, S>) -> BoxFuture<'static, Result<R, E>> + Send + Sync>;
+type FailureHook<T, S, E> = Hook<(Object<T>, Failure), T, S, (), E>;
 
 pub(super) struct Lifecycle<T, S, E> {
     pub(super) finalizers: Finalizers<T, S, E>,
     pub(super) on_gone: Vec<Hook<Object<T>, (), S, (), E>>,
-    pub(super) on_failure: Vec<Hook<(Object<T>, Failure), T, S, (), E>>,
+    pub(super) on_failure: Vec<FailureHook<T, S, E>>,
     pub(super) failure_conditions: Vec<String>,
     pub(super) reconciles_deleting: bool,
     pub(super) predicates: parking_lot::Mutex<Vec<Predicate<T>>>,
