@@ -126,7 +126,7 @@ impl Stream for Response {
 #[non_exhaustive]
 pub enum SourceError {
     /// The server answered with an error.
-    #[error("{} ({} {})", .0.message, .0.code, .0.reason)]
+    #[error("{} ({})", .0.message, format!("{} {}", .0.code, .0.reason).trim_end())]
     Status(Box<Status>),
     /// The server could not be reached, or the connection broke.
     #[error("{0}")]

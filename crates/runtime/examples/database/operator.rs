@@ -34,6 +34,7 @@ pub(crate) fn add_to(manager: &Manager) {
 
 async fn serve(database: Arc<Database>, cx: Context<Database>) -> anyhow::Result<Action> {
     let name = database.name_any();
+    // If someone deletes this Secret, it gets a new password, while the volume still has the old one.
     cx.create_child_once(secret(&format!("{name}-password"), &json!({"password": new_password()?}))).await?;
     if let Some(source) = &database.spec.tls_from {
         let source = cx.get::<Secret>(source).await?.with_context(|| format!("there is no Secret {source:?}"))?;

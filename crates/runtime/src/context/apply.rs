@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::managed_fields::Provenance;
 use super::manifest::{set_controller, take_precondition};
 use super::prune::APPLIED_BY;
 use super::read::{Read, Reading};
@@ -275,13 +274,10 @@ impl Reconcile {
         if let Some(was_child) = self.remembers_as_child(apply, existing) {
             return Ok(was_child);
         }
-        let child = self.provenance(existing).await?;
-        let is_ours = |manager: &str| manager == apply.base_manager || self.controller.names.has_manager(manager);
-        // One that is older than its owner was left by an earlier owner of the same name.
-        let owner_created = Provenance::of(&self.object().entry)?.created();
-        // One that only has a label or an annotation of ours may be a user's.
-        let has_our_content =
-            child.applies(None).any(|entry| is_ours(&entry.manager) && entry.owns_more_than_metadata());
-        Ok(has_our_content && child.created() >= owner_created)
+        self.has_written_for_owner(existing, |entry| {
+            let is_ours = entry.manager == apply.base_manager || self.controller.names.has_manager(&entry.manager);
+            is_ours && entry.is_apply()
+        })
+        .await
     }
 }

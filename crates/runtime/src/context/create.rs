@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::managed_fields::ManagedFields;
 use super::manifest::set_controller;
 use super::read::Read;
 use super::send::{Hints, decode};
@@ -75,8 +76,9 @@ impl<T: Kind, S> Context<T, S> {
     /// Gives the object that has a child's name, and [creates the child](Self::create_child) only if there is none. It is
     /// for content that must never change, such as a generated password.
     ///
-    /// An object that has no controller, such as one that a user supplied or restored, is given as it is. The object is a
-    /// trigger, so it is made again if someone deletes it.
+    /// An object that has no controller, such as one that a user supplied or restored, is given as it is. If this
+    /// controller made it and it has only lost its owner reference, it gets that back. The object is a trigger, so it is
+    /// made again, with new content, if someone deletes it.
     ///
     /// # Errors
     /// [`NotOwned`](super::ErrorKind::NotOwned), with a Warning Event on the owner, if the object has another controller.
@@ -97,6 +99,10 @@ impl<T: Kind, S> Context<T, S> {
                 outcome => return decode(&address, &outcome.into_result()?),
             },
         };
+        let is_ours = |entry: &ManagedFields| reconcile.controller.names.has_manager(&entry.manager);
+        if existing.controller().is_none() && reconcile.has_written_for_owner(&existing, is_ours).await? {
+            self.adopt(&Object::<()>::new(existing.clone())).await?;
+        }
         match existing.controller().filter(|controller| controller.uid != reconcile.object().uid()) {
             Some(other) => {
                 Err(reconcile.not_owned(&address, &format!("it belongs to another {} {:?}", other.kind, other.name)))

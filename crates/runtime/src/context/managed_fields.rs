@@ -44,7 +44,7 @@ impl Provenance {
         entries.filter(move |entry| entry.subresource.as_deref() == subresource)
     }
 
-    pub(super) fn created(&self) -> Option<Timestamp> {
+    fn created(&self) -> Option<Timestamp> {
         self.creation_timestamp.as_ref()?.parse().ok()
     }
 }
@@ -54,7 +54,7 @@ impl ManagedFields {
         self.operation == "Apply"
     }
 
-    pub(super) fn owns_more_than_metadata(&self) -> bool {
+    fn owns_more_than_metadata(&self) -> bool {
         self.fields_v1.as_object().is_some_and(|fields| fields.keys().any(|field| field != "f:metadata"))
     }
 
@@ -71,6 +71,20 @@ impl ManagedFields {
 }
 
 impl Reconcile {
+    /// Whether one of the controller's entries shows that it wrote an object's content while the reconciled object existed.
+    pub(super) async fn has_written_for_owner(
+        &self,
+        entry: &Arc<Entry>,
+        is_ours: impl Fn(&ManagedFields) -> bool,
+    ) -> Result<bool> {
+        let object = self.provenance(entry).await?;
+        // One that only has a label or an annotation of ours may be a user's.
+        let mut entries = object.managed_fields.iter().filter(|entry| entry.subresource.is_none());
+        let has_our_content = entries.any(|entry| is_ours(entry) && entry.owns_more_than_metadata());
+        // One that is older than its owner was left by an earlier owner of the same name.
+        Ok(has_our_content && object.created() >= Provenance::of(&self.object().entry)?.created())
+    }
+
     /// Asks the server if the cache drops any field, and so perhaps these.
     pub(super) async fn provenance(&self, entry: &Arc<Entry>) -> Result<Provenance> {
         if self.cluster.keeps_every_field(entry.resource()) {

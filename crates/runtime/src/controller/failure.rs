@@ -73,7 +73,8 @@ pub(super) fn failure_of<E: ReconcileError>(
     reconcile: &Reconcile,
     on_error: &[ErrorHook<E>],
 ) -> Failure {
-    let has_lost_race = reconcile.returned_write_error().is_some_and(|error| error.is_outdated());
+    let has_lost_race =
+        reconcile.returned_write_error().is_some_and(|it| it.is_outdated() || it.is_namespace_terminating());
     let (is_conflict, failures) = {
         let state = reconcile.key().state();
         (has_lost_race && state.tolerates_conflict(), state.failures_with_this_one())

@@ -1,5 +1,6 @@
 //! The test kit, tested with the real servers that it starts.
 
 mod control_plane;
+mod fixture;
 mod nodes;
 mod proxy;

@@ -6,11 +6,14 @@ use serde_path_to_error::Segment;
 use crate::Error;
 
 #[cold]
-pub(super) fn locate(error: serde_json::Error, bytes: &[u8]) -> Error {
+pub(super) fn locate(error: &serde_json::Error, bytes: &[u8]) -> Error {
     let earlier_lines = bytes.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
     let offset = earlier_lines.map(<[u8]>::len).sum::<usize>() + error.column();
     let is_about_data = error.is_data();
-    let mut located = Error::from(error);
+    // The position is one in bytes that no user sees, and it moves whenever the object changes.
+    let text = error.to_string();
+    let message = text.rsplit_once(" at line ").filter(|_| is_about_data).map_or(&*text, |(message, _)| message);
+    let mut located = <Error as serde::de::Error>::custom(message);
 
     // The position is just past the offending value. Input that is cut within that value fails at the same path.
     let read = &bytes[..offset.min(bytes.len())];

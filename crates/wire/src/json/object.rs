@@ -16,7 +16,7 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(
 ) -> crate::Result<T> {
     let mut json = serde_json::Deserializer::from_slice(bytes);
     let value = T::deserialize(Edited { inner: &mut json, edit: Edit::Object(kind, managed_fields) });
-    let value = value.map_err(|error| locate(error, bytes))?;
+    let value = value.map_err(|error| locate(&error, bytes))?;
     json.end()?;
     Ok(value)
 }

@@ -38,6 +38,16 @@ async fn create_child_once_never_writes_to_what_exists_even_if_the_cache_has_not
     assert_eq!(once("restored").await.unwrap(), b"backup");
     assert_eq!(rig.read("secrets", "{.items[*].metadata.ownerReferences[*].name}"), "owner");
 
+    let rotated =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "replaced"}, "stringData": {"key": "new"}});
+    let manager = rig.manager().await.build().await.unwrap();
+    once("replaced").await.unwrap();
+    rig.kubectl.run_with_input(["replace", "-f=-"], rotated.to_string()).unwrap();
+    let owner = kube_lookout::ObjectKey::new(rig.kubectl.namespace(), "owner");
+    let (_, restarted) = manager.arguments::<ConfigMap, _>("test", &owner, ()).await.unwrap().unwrap();
+    restarted.create_child_once(secret("replaced")).await.unwrap();
+    assert_eq!(rig.read("secret replaced", "{.metadata.ownerReferences[*].name}/{.data.key}"), "owner/bmV3");
+
     rig.run("create secret generic rivals");
     let rival = json!({"apiVersion": "v1", "kind": "Pod", "name": "rival", "uid": "1", "controller": true});
     rig.run(&format!("patch secret rivals -p {}", json!({"metadata": {"ownerReferences": [rival]}})));
