@@ -1,9 +1,12 @@
 //! Decides when a request is sent, and whether it is sent again.
 
+use std::error::Error;
+use std::iter::successors;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{Method, Request, Response, StatusCode};
+use hyper_util::client::legacy::pool;
 use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -40,8 +43,12 @@ struct Unreachable {
 impl Unreachable {
     /// A server closes a healthy connection after a 401, or to spread its load. The next request gets a new one.
     fn was_turned_away(&self) -> bool {
-        let reason = innermost(&*self.cause).downcast_ref::<h2::Error>().and_then(h2::Error::reason);
+        let cause = innermost(&*self.cause);
+        let reason = cause.downcast_ref::<h2::Error>().and_then(h2::Error::reason);
         matches!(reason, Some(h2::Reason::NO_ERROR | h2::Reason::REFUSED_STREAM))
+            // The connection closed while the request was waiting for it, or was queued on it.
+            || matches!(cause.downcast_ref(), Some(pool::Error::CheckedOutClosedValue))
+            || successors(Some(&*self.cause as &dyn Error), |&error| error.source()).filter_map(|cause| cause.downcast_ref()).any(hyper::Error::is_canceled)
     }
 }
 
