@@ -42,6 +42,7 @@ mod backoff;
 mod bucket;
 pub mod cache;
 pub mod client;
+pub mod clock;
 mod cluster;
 pub mod context;
 pub mod controller;

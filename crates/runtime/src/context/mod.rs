@@ -102,6 +102,11 @@ impl<T, S> Context<T, S> {
         self.reconcile.is_dry_run()
     }
 
+    /// The time of day. In a simulation it follows the simulated clock, which `Timestamp::now` does not.
+    pub fn now(&self) -> jiff::Timestamp {
+        crate::clock::now()
+    }
+
     /// Records Events about any object, in the controller's name.
     pub fn recorder(&self) -> &Recorder {
         &self.reconcile.recorder
