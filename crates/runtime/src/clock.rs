@@ -21,3 +21,7 @@ pub fn now() -> Timestamp {
 pub fn simulate(time: Timestamp) {
     ORIGIN.set(Some((time, Instant::now())));
 }
+
+pub(crate) fn is_simulated() -> bool {
+    ORIGIN.get().is_some()
+}

@@ -50,6 +50,8 @@ mod debug;
 pub mod election;
 pub mod events;
 pub mod fleet;
+#[doc(hidden)]
+pub mod hash;
 pub mod informer;
 mod key;
 mod lease_term;
@@ -63,6 +65,7 @@ mod scope;
 pub mod selector;
 mod share;
 pub mod source;
+mod watch;
 pub mod webhook;
 
 pub use backoff::Backoff;

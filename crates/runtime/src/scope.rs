@@ -3,11 +3,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use kube_lookout_wire::{PathError, Transform};
-use tokio::sync::watch;
 
-use crate::ResourceType;
 use crate::selector::{FieldSelector, LabelSelector, SelectorError};
 use crate::share::Share;
+use crate::{ResourceType, watch};
 
 /// Which objects of a resource an informer holds, and how much of each. The server does the selecting.
 ///

@@ -5,13 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube_lookout::context::{Error, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Controller, Manager, Object};
+use kube_lookout::{Action, Controller, Manager, Object, clock};
 use serde_json::json;
 
 use super::{
@@ -114,7 +113,7 @@ fn staying(instances: &[Object<Instance>]) -> Result<Vec<Arc<Instance>>, Error> 
 
 fn reprieve(instance: &Instance) -> Option<Duration> {
     let born = instance.creation_timestamp().filter(|_| instance.is_finished() && !instance.has_run())?;
-    time_left(SHORTEST_LIFE, born.0, Timestamp::now())
+    time_left(SHORTEST_LIFE, born.0, clock::now())
 }
 
 async fn scale(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Time};
 use kube::CustomResource;
+use kube_lookout::clock;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -271,5 +272,5 @@ impl Condition {
 }
 
 fn now() -> Time {
-    Time(jiff::Timestamp::now())
+    Time(clock::now())
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::core::PartialObjectMeta;
 use kube_lookout::Object;
 use kube_lookout::cache::DecodeError;
 use kube_lookout::context::Target;
+use kube_lookout::hash::HashMap;
 use serde::{Deserialize, Deserializer};
 
 use crate::number::time_left;

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::PartialObjectMeta;
 use kube_lookout::context::{Error, Patch, Propagation};
 use kube_lookout::controller::{Retry, Trigger};
-use kube_lookout::{Action, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
@@ -161,7 +160,7 @@ async fn delete(Doomed { pod, has_finished, has_lost_its_node }: &Doomed, cx: &C
         if *has_lost_its_node {
             let (reason, message) = ("DeletionByPodGC", "its node no longer exists");
             status["conditions"] = json!([{
-                "type": "DisruptionTarget", "status": "True", "reason": reason, "message": message, "lastTransitionTime": Time(Timestamp::now()),
+                "type": "DisruptionTarget", "status": "True", "reason": reason, "message": message, "lastTransitionTime": Time(clock::now()),
             }]);
         }
         match cx.patch(pod, Patch::Strategic(json!({"status": status}))).subresource("status").await {

@@ -4,10 +4,10 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
 use kube_lookout_wire::Metadata;
 
 use super::Origin;
+use crate::hash::HashMap;
 use crate::selector::LabelSet;
 
 const END: char = '\0';

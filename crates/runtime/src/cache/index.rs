@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::postings::{Postings, Slot, Slots};
 use super::{DecodeError, Entry, object};
+use crate::hash::RandomState;
 use crate::report::report_panic;
 use crate::selector::LabelSelector;
 
@@ -21,7 +22,7 @@ pub(crate) trait Index: Any + Send + Sync {
 #[derive(Default)]
 pub(super) struct LabelIndex {
     postings: Postings<u64>,
-    hasher: foldhash::quality::RandomState,
+    hasher: RandomState,
 }
 
 impl LabelIndex {

@@ -16,9 +16,6 @@ mod query;
 mod selectors;
 mod store;
 
-use std::hash::{BuildHasher, Hash, RandomState};
-use std::sync::LazyLock;
-
 pub use common::{Labels, OwnerRef};
 pub(crate) use decoded::DecodedCache;
 pub(crate) use entry::{Entry, EntryMaker, Origin};
@@ -30,12 +27,6 @@ pub(crate) use postings::{Postings, Slot, Slots};
 pub use query::Query;
 pub(crate) use selectors::{SelectorTable, Selectors};
 pub(crate) use store::{Change, IndexId, Progress, Store};
-
-/// The same for equal values throughout the process, but not to be foreseen from outside it.
-pub(crate) fn stable_hash(value: impl Hash) -> u64 {
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    HASHER.hash_one(value)
-}
 
 /// A version's place among those of its resource. Those of an extension server may be anything, and then have none.
 pub(crate) fn ordinal(version: &str) -> Option<u128> {

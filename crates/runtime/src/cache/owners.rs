@@ -1,6 +1,7 @@
+use super::Entry;
 use super::index::Index;
 use super::postings::{Postings, Slot, Slots};
-use super::{Entry, stable_hash};
+use crate::hash::stable_hash;
 
 /// Files each object under the hash of its controller's UID. It reads only headers.
 #[derive(Default)]

@@ -2,7 +2,7 @@ use std::borrow::Borrow;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use foldhash::{HashMap, HashSet};
+use crate::hash::{HashMap, HashSet};
 
 /// Where an object is in its store. It stays the same through updates, so most leave the indexes alone.
 pub(crate) type Slot = usize;

@@ -1,11 +1,12 @@
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 
 use super::index::{Index, Reader};
 use super::postings::{Postings, Slot, Slots};
 use super::{Entry, Labels};
+use crate::hash::HashMap;
+use crate::hash::RandomState;
 use crate::selector::{LabelSelector, SelectorError};
 
 /// Finds the selectors that match some labels.
@@ -16,7 +17,7 @@ pub(crate) struct SelectorTable {
     /// By the hash of a namespace and a label, or of a namespace alone for selectors that require no value.
     postings: Postings<u64>,
     filed: HashMap<Slot, (LabelSelector, Vec<u64>)>,
-    hasher: foldhash::quality::RandomState,
+    hasher: RandomState,
 }
 
 /// A table of the selectors that a store's own objects have.

@@ -2,7 +2,6 @@ use std::any::{Any, TypeId};
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::{HashMap, HashSet};
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 use slab::Slab;
@@ -11,6 +10,7 @@ use tokio::time::Instant;
 use super::Entry;
 use super::index::{Index, LabelIndex};
 use super::postings::Slot;
+use crate::hash::{HashMap, HashSet};
 use crate::selector::LabelSelector;
 
 /// What a write did to a store.

@@ -22,6 +22,8 @@ const OVERDUE_CHECK: Duration = Duration::from_secs(5);
 
 /// Its locks are taken after the store's, and never together.
 pub(crate) struct Cache {
+    /// Unlike its address, this is the same when a simulation is replayed.
+    pub(crate) id: u64,
     pub(crate) informer: Informer<()>,
     pub(crate) is_optional: bool,
     overlay: Mutex<Overlay>,
@@ -54,7 +56,8 @@ impl Cache {
         let (overlay, readers) = Default::default();
         let was_refused = AtomicBool::new(is_refused(&informer.state()));
         let (started, guarded) = (Once::new(), Once::new());
-        let this = Arc::new(Self { informer, is_optional, overlay, readers, was_refused, started, guarded });
+        let id = crate::hash::unique_number();
+        let this = Arc::new(Self { id, informer, is_optional, overlay, readers, was_refused, started, guarded });
         this.informer.shared().observe(Arc::downgrade(&this) as Weak<dyn Observer>);
         this
     }

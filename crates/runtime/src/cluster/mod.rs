@@ -16,9 +16,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use foldhash::HashMap;
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -39,6 +37,7 @@ pub(crate) use self::target::Address;
 pub use self::target::{Kind, Name, Target};
 pub use self::write::{Patch, Propagation};
 pub(crate) use self::write::{Precondition, Verb, Write};
+use crate::hash::HashMap;
 use crate::scope::Namespaces;
 use crate::share::Share;
 use crate::{Informer, Informers, ResourceType, Scope};
@@ -85,8 +84,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(client: kube::Client, informers: Informers, terms: Terms) -> Self {
-        static CLUSTERS: AtomicU64 = AtomicU64::new(0);
-        let id = ClusterId(CLUSTERS.fetch_add(1, Ordering::Relaxed));
+        let id = ClusterId(crate::hash::unique_number());
         Self { id, server: Server::new(client), informers, terms, caches: Mutex::default() }
     }
 

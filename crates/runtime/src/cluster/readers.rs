@@ -3,13 +3,14 @@
 use std::any::TypeId;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use serde::de::DeserializeOwned;
 use slab::Slab;
 
 use super::selection::KeyHashes;
 use super::{KeyEvent, Transition};
-use crate::cache::{Entry, Postings, SelectorTable, Slot, Slots, read_isolated, stable_hash};
+use crate::cache::{Entry, Postings, SelectorTable, Slot, Slots, read_isolated};
+use crate::hash::HashMap;
+use crate::hash::stable_hash;
 use crate::{ObjectKey, Query};
 
 /// A key that has read from a cache.

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Error, Interest, Kind, Result};
 use crate::Query;
-use crate::cache::{CustomIndex, DecodeError, Entry, IndexId, OwnerIndex, Store, read_isolated, stable_hash};
+use crate::cache::{CustomIndex, DecodeError, Entry, IndexId, OwnerIndex, Store, read_isolated};
+use crate::hash::stable_hash;
 
 /// A view of some kind's objects that files them under keys, for [`Context::lookup`](crate::Context::lookup).
 ///

@@ -160,7 +160,7 @@ impl Reconcile {
         let namespace = selection.query().applied_to(resource).namespace;
         let Some(cache) = self.unselected_cache(resource, namespace.as_deref(), read).await? else { return Ok(()) };
         self.track(&cache, &selection.interests(), Read { projection: None, ..read });
-        let selected = foldhash::HashSet::from_iter(found.iter().map(|entry| entry.key()));
+        let selected = crate::hash::HashSet::from_iter(found.iter().map(|entry| entry.key()));
         let keys = cache.select(selection).transpose()?.into_iter().flatten().map(|entry| entry.key());
         for key in Vec::from_iter(keys.filter(|key| !selected.contains(key))) {
             let live = self.get_live(&Address { resource: resource.clone(), key }).await?;

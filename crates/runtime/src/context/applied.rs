@@ -14,8 +14,9 @@ use super::identity::{SEPARATOR, is_derived};
 use super::managed_fields::Provenance;
 use super::reconcile::Stage;
 use crate::Object;
-use crate::cache::{Entry, stable_hash};
+use crate::cache::Entry;
 use crate::cluster::{Address, Cluster, KeyEvent, Precondition, Reader, Result, Verb, Write};
+use crate::hash::stable_hash;
 
 /// Beyond this many, an apply that sets the same fields as the one before takes its place, as reports of progress do.
 const MOST_LIKE_APPLIES: usize = 8;

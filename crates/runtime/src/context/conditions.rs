@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,8 +16,8 @@ use super::managed_fields::ManagedFields;
 use super::send::Hints;
 use super::update::Updating;
 use super::{Context, Kind, Reconcile, Target};
-use crate::Object;
 use crate::cluster::{Patch, Precondition, Result, Verb, Write};
+use crate::{Object, clock};
 
 /// The server refuses a longer one.
 const LONGEST_MESSAGE: usize = 32_768;
@@ -85,7 +84,7 @@ impl Reconcile {
             reason: reason.into(),
             message: message[..message.floor_char_boundary(LONGEST_MESSAGE)].into(),
             observed_generation: Some(object.generation()).filter(|&generation| generation > 0),
-            last_transition_time: Time(since.unwrap_or_else(Timestamp::now)),
+            last_transition_time: Time(since.unwrap_or_else(clock::now)),
         }
     }
 

@@ -10,8 +10,8 @@ use super::read::Read;
 use super::send::{Hints, decode};
 use super::{Context, Kind, Manifest, Reconcile, Target};
 use crate::Object;
-use crate::cache::stable_hash;
 use crate::cluster::{Address, Error, Outcome, Precondition, Reply, Result, Verb, Write, text};
+use crate::hash::stable_hash;
 use crate::key::GeneratedName;
 
 /// As the server does it: at most 63 characters, with a suffix that cannot spell a word.

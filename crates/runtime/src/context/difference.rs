@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::cache::stable_hash;
+use crate::hash::stable_hash;
 
 /// The members by which an edited item of a list is known for the same.
 const IDENTITIES: [&str; 2] = ["name", "type"];

@@ -41,9 +41,9 @@ pub(crate) use self::retained::Retained;
 pub use self::slow_start::slow_start;
 pub(crate) use self::trail::Trail;
 pub use self::update::Updating;
-use crate::Object;
 pub use crate::cluster::{Error, ErrorKind, Indexer, Kind, Name, Patch, Propagation, Target};
 use crate::events::{Event, Recorder};
+use crate::{Object, clock};
 
 /// A reconciler's access to the cluster, for one reconcile of an object of kind `T`. `S` is the controller's own state.
 ///
@@ -102,9 +102,9 @@ impl<T, S> Context<T, S> {
         self.reconcile.is_dry_run()
     }
 
-    /// The time of day. In a simulation it follows the simulated clock, which `Timestamp::now` does not.
+    /// The time of day. In a simulation it follows the simulated clock, which `clock::now` does not.
     pub fn now(&self) -> jiff::Timestamp {
-        crate::clock::now()
+        clock::now()
     }
 
     /// Records Events about any object, in the controller's name.

@@ -9,8 +9,8 @@ use tracing::Instrument;
 
 use super::reconcile::Stage;
 use super::{Context, Reconcile};
-use crate::cache::stable_hash;
 use crate::cluster::{KeyEvent, Reader};
+use crate::hash::stable_hash;
 use crate::key::{Finished, Request};
 
 impl<T, S> Context<T, S> {

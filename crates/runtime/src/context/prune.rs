@@ -6,8 +6,9 @@ use super::managed_fields::Provenance;
 use super::read::Read;
 use super::reconcile::{Stage, id_of};
 use super::{Context, Kind, Name, Reconcile, Target};
-use crate::cache::{Entry, stable_hash};
+use crate::cache::Entry;
 use crate::cluster::{Address, Result, Selection};
+use crate::hash::stable_hash;
 use crate::{Object, ResourceType};
 
 /// Names the controller of a child whose field manager does not.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -10,8 +9,9 @@ use super::applied::Applied;
 use super::conditions::ConditionHistory;
 use super::expect::Expectation;
 use super::prune::PruneHistory;
-use crate::cache::stable_hash;
 use crate::cluster::{Cache, Interest, Projection, Registration};
+use crate::hash::HashMap;
+use crate::hash::stable_hash;
 use crate::key::Key;
 
 pub(crate) struct Retained {
@@ -46,7 +46,7 @@ impl Retained {
     }
 
     pub(super) fn track(&self, cache: &Arc<Cache>, interest: &Interest, projection: Option<Projection>) {
-        let identity = stable_hash((Arc::as_ptr(cache), interest.identity(projection)));
+        let identity = stable_hash((cache.id, interest.identity(projection)));
         let mut parts = self.lock();
         let latest = parts.latest;
         let register = || (cache.register(interest, projection, self.key.clone()), latest);

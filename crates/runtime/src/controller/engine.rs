@@ -6,7 +6,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
@@ -25,6 +24,7 @@ use crate::Backoff;
 use crate::cluster::KeyEvent;
 use crate::context::{Identity, Reconcile, Retained};
 use crate::events::Event;
+use crate::hash::HashMap;
 use crate::key::{Brake, Ending, Key};
 use crate::lease_term::LeaseTerm;
 use crate::queue::{Job, Limiter, Priority, When, WorkQueue};

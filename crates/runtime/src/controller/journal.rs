@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::monitor::Outcome;
 use crate::context::Trail;
+use crate::hash::HashMap;
 
 const RUNS_OF_A_KEY: usize = 10;
 /// Beyond this, the keys that ran longest ago are dropped.

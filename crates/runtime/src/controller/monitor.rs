@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 use serde::Serialize;
@@ -13,6 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::journal::{Journal, Run};
 use super::{Failure, Placement};
+use crate::clock;
 use crate::context::Trail;
 use crate::queue::Reading;
 use crate::report::clipped;
@@ -189,7 +189,7 @@ impl Monitor {
         loop {
             ticks.tick().await;
             let depth = self.activity().unwrap_or_default().queue.depths.iter().sum();
-            journal.lock().sample(depth, Timestamp::now());
+            journal.lock().sample(depth, clock::now());
         }
     }
 }
@@ -240,7 +240,7 @@ impl Underway<'_> {
         }
         if let Some(journal) = monitor.journal.get() {
             let (woken_by, waited_seconds) = (std::mem::take(&mut self.woken_by), self.waited.as_secs_f64());
-            let (ended, seconds) = (Timestamp::now().as_millisecond(), took.as_secs_f64());
+            let (ended, seconds) = (clock::now().as_millisecond(), took.as_secs_f64());
             let run = Run { ended, waited_seconds, seconds, woken_by, outcome, error, trail };
             if is_last { journal.lock().add_last(&key, run) } else { journal.lock().add(&key, run) }
         }

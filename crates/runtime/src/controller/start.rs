@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +18,7 @@ use crate::cluster::Cache;
 use crate::context::Identity;
 use crate::informer::{Failure, SyncError};
 use crate::lease_term::{LeaseTerm, LeaseTerms};
+use crate::watch;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
 /// Even a refusal is waited out for a while: RBAC and CRDs are often installed together with their controller.
@@ -130,6 +130,7 @@ impl<K: KeyType> Driver<K> {
         }
         loop {
             let gained = tokio::select! {
+                biased;
                 gained = self.next_gain() => gained,
                 Some(ended) = following.join_next() => {
                     let cause = ended.map_or_else(|panic| format!("a trigger failed: {panic}"), |()| "an informer was stopped".into());
@@ -160,6 +161,7 @@ impl<K: KeyType> Driver<K> {
                 let all_closed =
                     futures::future::join_all(newcomers.iter().map(|(_, term)| term.closed()).collect::<Vec<_>>());
                 tokio::select! {
+                    biased;
                     synced = sync(&self.caches, barrier, self.sync_timeout) => synced?,
                     _ = all_closed => continue,
                 }

@@ -3,7 +3,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use foldhash::HashSet;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
@@ -15,6 +14,7 @@ use super::trigger::{Mapper, Predicate, Source};
 use super::{Placement, Trigger};
 use crate::cluster::{Cache, Extent, KeyEvent, Transition};
 use crate::context::{Identity, Names};
+use crate::hash::HashSet;
 use crate::queue::{Priority, When};
 use crate::report::report_panic;
 use crate::{Event, Object, ObjectKey, ResourceType};

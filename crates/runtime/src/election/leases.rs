@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use http::Method;
 use http::header::CONTENT_TYPE;
-use jiff::Timestamp;
 use kube_lookout_wire::MAX_OBJECT_BYTES;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::seat::{Candidate, Seat};
-use crate::ResourceType;
 use crate::client::{Vital, path, transport};
 use crate::source::SourceError;
+use crate::{ResourceType, clock};
 
 const JSON: &str = "application/json";
 
@@ -54,13 +53,13 @@ impl Leases {
     /// Takes or renews it, unless it has changed since it was seen.
     pub(super) async fn claim(&self, seat: &mut Seat, me: &Candidate) -> Result<()> {
         let (method, name) = if seat.exists() { (Method::PUT, Some(&*seat.name)) } else { (Method::POST, None) };
-        let lease = self.send(method, name, &seat.claim(me, Timestamp::now())).await?;
+        let lease = self.send(method, name, &seat.claim(me, clock::now())).await?;
         seat.observe(Some(lease), Instant::now());
         Ok(())
     }
 
     pub(super) async fn vacate(&self, seat: &Seat) -> Result<()> {
-        self.send(Method::PUT, Some(&seat.name), &seat.vacancy(Timestamp::now())).await.map(drop)
+        self.send(Method::PUT, Some(&seat.name), &seat.vacancy(clock::now())).await.map(drop)
     }
 
     pub(super) async fn delete(&self, seat: &Seat) -> Result<()> {

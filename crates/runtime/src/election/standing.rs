@@ -45,8 +45,7 @@ impl Standing {
         election.check()?;
         let Election { lease_duration, renew_deadline, retry_period, shards, agreement, .. } = election;
 
-        // Seeded by the system, unlike `fastrand`, so that replicas which start alike still differ.
-        let unique = format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()));
+        let unique = format!("{:016x}", crate::hash::unique_number());
         let whole_seconds = |duration: Duration| duration.as_secs() + u64::from(duration.subsec_nanos() > 0);
         let count = shards.map_or(0, usize::from);
         let candidate = Candidate {

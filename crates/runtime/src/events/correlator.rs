@@ -4,13 +4,13 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::Event;
-use crate::cache::stable_hash;
+use crate::hash::HashMap;
+use crate::hash::stable_hash;
 use crate::lease_term::LeaseTerm;
 use crate::{Backoff, TokenBucket};
 

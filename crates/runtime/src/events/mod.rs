@@ -6,12 +6,12 @@ mod publish;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
 use self::correlator::Occurrence;
 use self::publish::Message;
+use crate::clock;
 use crate::cluster::{Address, Server, Target};
 use crate::lease_term::LeaseTerm;
 
@@ -110,7 +110,7 @@ impl Recorder {
             controller: self.controller.clone(),
             regarding: reference(&regarding.into()),
             event,
-            time: Timestamp::now(),
+            time: clock::now(),
             term: self.term.clone(),
         };
         if self.queue.as_ref().is_some_and(|queue| queue.try_send(Message::Record(Box::new(occurrence))).is_err()) {

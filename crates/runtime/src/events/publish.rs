@@ -32,6 +32,8 @@ pub(super) async fn run(server: Server, mut messages: mpsc::Receiver<Message>, l
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let (due, flushed) = tokio::select! {
+            biased;
+            _ = ticks.tick() => (correlator.take_due(Some(Instant::now())), None),
             message = messages.recv() => match message {
                 None => return,
                 Some(Message::Flush(done)) => (correlator.take_due(None), Some(done)),
@@ -41,7 +43,6 @@ pub(super) async fn run(server: Server, mut messages: mpsc::Receiver<Message>, l
                     (Vec::from_iter(new.ok().flatten()), None)
                 }
             },
-            _ = ticks.tick() => (correlator.take_due(Some(Instant::now())), None),
         };
         for series in due {
             // Only ever more rarely, since a missing right would fail every one.

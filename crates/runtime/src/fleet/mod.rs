@@ -39,7 +39,6 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use futures::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 pub use self::informer::{ClusterEvent, FleetEvent, FleetInformer, FleetReadError};
 pub use self::key::ClusterKey;
@@ -49,7 +48,7 @@ use crate::cache::DecodedCache;
 use crate::client::{Connect, ConnectError};
 use crate::cluster::{Caching, Cluster, KeyEvent, Kind, Reader, Terms};
 use crate::events::Recorder;
-use crate::{Informers, ResourceType, Scope};
+use crate::{Informers, ResourceType, Scope, watch};
 
 /// Clusters by name. Clones are the same fleet.
 #[derive(Clone, Default)]
@@ -58,7 +57,7 @@ pub struct Fleet(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     members: watch::Sender<Members>,
-    caching: Mutex<foldhash::HashMap<ResourceType, Caching>>,
+    caching: Mutex<crate::hash::HashMap<ResourceType, Caching>>,
     /// One budget, however many clusters there are. It is the manager's, if one was followed before any joined.
     decoded: OnceLock<Arc<DecodedCache>>,
     /// What each fleet informer watches, so that a newcomer is watched from the moment it joins.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::Failure;
 use crate::ObjectKey;
 use crate::cache::Change;
+use crate::hash::HashMap;
 
 /// How many notices, beyond one for each cached object, are kept exactly as they came.
 const EXACT_NOTICES: usize = 1024;

@@ -2,7 +2,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
@@ -12,6 +11,7 @@ use super::shared::Shared;
 use super::state::Health;
 use super::{Census, Informer, Latest, Resync, SyncError, supervisor};
 use crate::cache::{DecodedCache, Origin};
+use crate::hash::HashMap;
 use crate::scope::Namespaces;
 use crate::selector::FieldSelector;
 use crate::source::Source;

@@ -6,16 +6,15 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::backlog::{Backlog, Notice};
 use super::state::Health;
 use super::trim::Trimmer;
 use super::{Lag, State};
-use crate::Scope;
 use crate::cache::{Change, EntryMaker, Origin, Store};
 use crate::scope::Namespaces;
+use crate::{Scope, watch};
 
 /// Hears of every change as it is made, with none merged. It runs in the informer's own task, with the store unlocked.
 pub(crate) trait Observer: Send + Sync {

@@ -115,7 +115,7 @@ impl Health {
     /// Gives whether this is news, rather than the same failure again.
     pub(super) fn failed(&mut self, failure: &Failure) -> bool {
         let earlier = self.failing.remove(&failure.namespace);
-        let since = earlier.as_ref().map_or_else(Instant::now, |&(since, _)| since);
+        let since = earlier.as_ref().map_or_else(|| tokio::time::Instant::now().into_std(), |&(since, _)| since);
         self.failing.insert(failure.namespace.clone(), (since, failure.clone()));
         earlier.is_none_or(|(_, earlier)| !earlier.cause.is_like(&failure.cause))
     }

@@ -2,13 +2,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use foldhash::HashSet;
 use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::{Sleep, sleep};
 
 use super::backlog::Backlog;
 use super::{Event, Informer, Lag, Resync};
+use crate::hash::HashSet;
 use crate::{Object, ObjectKey};
 
 /// A stream of an informer's events: first the objects that exist, then every change, with no gap between the two.

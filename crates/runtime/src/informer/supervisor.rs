@@ -41,6 +41,7 @@ pub(super) async fn run(shared: Arc<Shared>, source: Arc<dyn Source>, labelled: 
     let mut changes = wanted(&shared.scope.namespaces, labelled);
     loop {
         let Wanted { parts, failure } = tokio::select! {
+            biased;
             wanted = changes.next() => match wanted {
                 Some(wanted) => wanted,
                 None => return,
@@ -76,7 +77,7 @@ fn wanted(namespaces: &Namespaces, labelled: Option<Informer<()>>) -> BoxStream<
         (Namespaces::Changing(set), _) => {
             let mut changes = set.changes();
             changes.mark_changed();
-            let next = |mut changes: tokio::sync::watch::Receiver<BTreeSet<String>>| async {
+            let next = |mut changes: crate::watch::Receiver<BTreeSet<String>>| async {
                 changes.changed().await.ok()?;
                 let names = changes.borrow_and_update().clone();
                 Some((Wanted::named(names), changes))
@@ -93,6 +94,7 @@ fn follow_labels(namespaces: Informer<()>) -> BoxStream<'static, Wanted> {
     let start = (namespaces.subscribe().resync(super::Resync::NEVER), states, namespaces);
     let wanted = stream::unfold(start, |(mut events, mut states, namespaces)| async {
         tokio::select! {
+            biased;
             _ = events.next() => {}
             _ = states.changed() => {}
         }

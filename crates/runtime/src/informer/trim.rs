@@ -26,10 +26,10 @@ pub(super) struct Trimmer {
 }
 
 impl Trimmer {
-    /// Asks for a trim once a quarter as many objects have gone as remain.
+    /// Asks for a trim once a quarter as many objects have gone as remain. A simulation has no other thread for it.
     pub(super) fn count(&mut self, removed: usize, remaining: usize, informer: &Arc<Shared>) {
         (self.removed, self.most_objects) = (self.removed + removed, self.most_objects.max(remaining));
-        if self.removed >= FEWEST_OBJECTS.max(remaining / 4) {
+        if self.removed >= FEWEST_OBJECTS.max(remaining / 4) && !crate::clock::is_simulated() {
             self.removed = 0;
             let mut due = DUE.lock();
             if !due.is_empty() || std::thread::Builder::new().spawn(trim_later).is_ok() {

@@ -12,8 +12,9 @@ use tokio::time::Instant;
 
 use super::writes::Changes;
 use crate::Object;
-use crate::cache::{ordinal, stable_hash};
+use crate::cache::ordinal;
 use crate::cluster::{Address, Transition};
+use crate::hash::stable_hash;
 
 /// Of each of the two sorts.
 const MOST_SOURCES: usize = 8;

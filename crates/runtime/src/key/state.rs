@@ -10,8 +10,9 @@ use super::loops::{Brake, LoopDetector};
 use super::operations::Operations;
 use super::writes::Writes;
 use crate::Backoff;
-use crate::cache::{Entry, stable_hash};
+use crate::cache::Entry;
 use crate::cluster::{Address, ClusterId, KeyEvent, Transition};
+use crate::hash::stable_hash;
 use crate::queue::{Priority, When};
 
 /// Beyond this many during one reconcile, events count as another writer's.

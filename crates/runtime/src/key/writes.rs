@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cache::stable_hash;
 use crate::cluster::{Address, ClusterId, Transition};
+use crate::hash::stable_hash;
 
 /// Beyond this, the events of the oldest writes count as another writer's.
 const MOST_OWN_WRITES: usize = 1024;

@@ -1,13 +1,12 @@
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::{Caching, Manager};
 use crate::admin::{Admin, Subject};
 use crate::client::{Connect, ConnectError};
 use crate::cluster::{Cluster, Kind, Terms};
 use crate::election::{Election, ElectionError, Standing};
 use crate::events::Recorder;
+use crate::hash::HashMap;
 use crate::listener::{ListenError, Listener};
 use crate::{Informers, ResourceType, Scope};
 
@@ -101,7 +100,7 @@ impl Builder {
 
     /// Serves [metrics, health and the inspector](crate::admin) over plain HTTP, to anyone who can connect.
     ///
-    /// The address is `HOST:PORT`, or `:PORT` for every interface.
+    /// The address is `HOST:PORT`, or `:PORT` for every interface. A simulation binds none.
     pub fn admin_address(self, address: impl Into<String>) -> Self {
         Self { admin_address: Some(address.into()), ..self }
     }
@@ -122,7 +121,7 @@ impl Builder {
         let standing =
             election.map(|election| Standing::new(election, &name, client.default_namespace())).transpose()?;
         let standing = standing.filter(|_| !is_dry_run);
-        let listener = match admin_address {
+        let listener = match admin_address.filter(|_| !crate::clock::is_simulated()) {
             Some(address) => Some(Listener::bind(&address).await?),
             None => None,
         };

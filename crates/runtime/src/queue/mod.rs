@@ -12,7 +12,6 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use foldhash::quality::RandomState;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -22,6 +21,7 @@ pub use self::limiter::Limiter;
 pub(crate) use self::meter::Reading;
 use self::state::{Hashed, QueueState};
 pub use self::when::{Priority, When};
+use crate::hash::RandomState;
 
 /// Hands keys to any number of workers: by [`Priority`], and then first in, first out. Clones are the same queue.
 ///

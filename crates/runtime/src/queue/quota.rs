@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
-
 use super::Priority;
 use super::state::Slot;
+use crate::hash::HashMap;
 
 pub(super) struct Quota {
     most_running: usize,

@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 
-use foldhash::HashMap;
-
 use super::Priority;
 use super::state::Slot;
+use crate::hash::HashMap;
 
 /// How many keys a priority may take in a row while a lower one waits.
 const LONGEST_RUN: u8 = 7;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use hashbrown::HashTable;
 use slab::Slab;
 use tokio::time::Instant;
@@ -13,6 +12,7 @@ use super::quota::Quota;
 use super::ready::{Ready, Tenant, Ticket};
 use super::when::Timer;
 use super::{Limiter, Priority, When};
+use crate::hash::HashMap;
 
 /// Where a key's state is. It stays the same while the key is wanted or running, so only an add looks a key up.
 pub(super) type Slot = u32;

@@ -16,7 +16,7 @@ use kube::{Api, Client, ResourceExt};
 use kube_lookout::context::Patch;
 use kube_lookout::informer::Index;
 use kube_lookout::manager::Caching;
-use kube_lookout::{Action, Context, Controller, Event, Informer, Informers, Manager, Scope};
+use kube_lookout::{Action, Context, Controller, Event, Informer, Informers, Manager, Scope, clock};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -182,5 +182,5 @@ fn is_simulated(node: &Node) -> bool {
 }
 
 fn now() -> Result<Timestamp, jiff::Error> {
-    Timestamp::from_second(Timestamp::now().as_second())
+    Timestamp::from_second(clock::now().as_second())
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use foldhash::{HashMap, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_lookout::cache::OwnerRef;
+use kube_lookout::hash::{HashMap, HashSet};
 use kube_lookout::{Informer, Object, ObjectKey, ResourceType};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -50,6 +50,7 @@ pub(super) async fn follow(
         }
     };
     tokio::select! {
+        biased;
         () = stop => Ok(()),
         never = following => never,
     }

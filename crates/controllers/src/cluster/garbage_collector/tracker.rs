@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use futures::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures::{Stream, StreamExt};
+use kube_lookout::hash::HashMap;
 use kube_lookout::{Event, Object, ResourceType};
 use tokio::sync::watch;
 
@@ -24,6 +24,7 @@ pub(super) fn suspects(graph: Arc<Graph>) -> impl Stream<Item = Item> {
     let tracker = Tracker { graph, changes, subscriptions: SelectAll::new(), followed: HashMap::default() };
     let batches = stream::unfold(tracker, async |mut tracker| {
         let items = tokio::select! {
+            biased;
             changed = tracker.changes.changed() => changed.ok().map(|()| tracker.follow())?,
             Some(items) = tracker.subscriptions.next() => items,
         };

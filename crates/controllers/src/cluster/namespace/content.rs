@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_lookout::client::Discovery;
 use kube_lookout::context::Error;
-use kube_lookout::{Object, Query, ResourceType};
+use kube_lookout::{Object, Query, ResourceType, clock};
 use serde::Deserialize;
 
 use super::Context;
@@ -57,7 +56,7 @@ async fn try_to_remove(resource: &ResourceType, left: &mut Leftovers, cx: &Conte
     let mut overdue = 0;
     for object in objects {
         let View { metadata } = object.view()?;
-        let is_late = metadata.deletion_timestamp.is_some_and(|deadline| deadline.0 < Timestamp::now());
+        let is_late = metadata.deletion_timestamp.is_some_and(|deadline| deadline.0 < clock::now());
         overdue += usize::from(is_late && metadata.finalizers.is_none());
         metadata.finalizers.into_iter().flatten().for_each(|name| *left.finalizers.entry(name).or_default() += 1);
     }

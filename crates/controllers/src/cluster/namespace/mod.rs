@@ -6,12 +6,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube_lookout::client::Discovery;
-use kube_lookout::{Action, Controller, Manager, ResourceType};
+use kube_lookout::{Action, Controller, Manager, ResourceType, clock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -99,7 +98,7 @@ async fn reconcile(namespace: Arc<Namespace>, cx: Context) -> anyhow::Result<Act
     }
     cx.set_status(&status(&namespace, &left, discovery.unavailable(), &cx)?).await?;
     if !left.is_empty() || !discovery.unavailable().is_empty() {
-        let age = Duration::try_from(Timestamp::now().duration_since(deleted.0)).unwrap_or_default();
+        let age = Duration::try_from(clock::now().duration_since(deleted.0)).unwrap_or_default();
         return Ok(Action::requeue_after((age / 4).max(SHORTEST_RECHECK).min(longest_recheck)));
     }
     if finalizers.extract_if(.., |finalizer| finalizer == FINALIZER).count() > 0 {

@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{LocalObjectReference, ObjectReference, Secret, 
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use kube_lookout::context::{Error, Patch};
-use kube_lookout::{Action, Controller, Manager, Query};
+use kube_lookout::{Action, Controller, Manager, Query, clock};
 use serde_json::json;
 
 use self::pair::{Pair, RESERVATION};
@@ -109,9 +109,7 @@ async fn reconcile(account: Arc<ServiceAccount>, cx: Context) -> anyhow::Result<
         None => {}
     }
     refer_to(&pair.pull, &account, Some(&pair.pull), &cx).await?;
-    Ok(Action::soonest([
-        renewal(&token).map(|time| time_left(Duration::ZERO, time, Timestamp::now()).unwrap_or_default())
-    ]))
+    Ok(Action::soonest([renewal(&token).map(|time| time_left(Duration::ZERO, time, clock::now()).unwrap_or_default())]))
 }
 
 /// An account that already names a pull Secret of the usual form keeps to that one.
@@ -145,7 +143,7 @@ async fn read(name: &str, cx: &Context) -> Result<Option<Arc<Secret>>, Error> {
 
 /// The token is bound to its Secret, whose deletion so revokes it. One that someone else has put there is kept.
 async fn renewed(secret: Arc<Secret>, cx: &Context) -> Result<Arc<Secret>, Error> {
-    let now = Timestamp::now();
+    let now = clock::now();
     if !pair::token_in(&secret).is_empty() && renewal(&secret).is_none_or(|time| time > now) {
         return Ok(secret);
     }

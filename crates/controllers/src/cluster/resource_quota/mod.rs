@@ -8,13 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, ResourceQuota, ResourceQuotaSpec, Service};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube_lookout::context::Patch;
 use kube_lookout::controller::Trigger;
 use kube_lookout::events::Event;
-use kube_lookout::{Action, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
 use serde_json::{Value, json};
 
 use self::replenish::Watches;
@@ -148,7 +147,7 @@ async fn measure(
     let (scopes, mut total) = (scopes::of(spec), Resources::default());
     match meter {
         Meter::Pods => {
-            let now = Timestamp::now();
+            let now = clock::now();
             for pod in reader.list::<Pod>(&query).await? {
                 let pod = lenient::decode(&pod)?;
                 if scopes::admit_pod(&scopes, &pod)? {

@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures::channel::mpsc;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, ResourceQuota, Service};
 use kube_lookout::context::Kind;
-use kube_lookout::{Event, Informer, Manager, Object, ObjectKey, Query, ResourceType};
+use kube_lookout::hash::HashMap;
+use kube_lookout::{Event, Informer, Manager, Object, ObjectKey, Query, ResourceType, clock};
 use parking_lot::Mutex;
 
 use super::scopes;
@@ -34,7 +33,7 @@ impl Watches {
     pub(super) fn new(manager: &Manager) -> anyhow::Result<(Self, impl Stream<Item = ObjectKey> + use<>)> {
         let quotas = cached::<ResourceQuota>(manager)?;
         let of_pod = |pod: &Pod| {
-            (usage::of_pod(pod, Timestamp::now()), scopes::has_deadline(pod), pod.metadata.deletion_timestamp.clone())
+            (usage::of_pod(pod, clock::now()), scopes::has_deadline(pod), pod.metadata.deletion_timestamp.clone())
         };
         let of_claim = |claim: &_| (usage::of_claim(claim), scopes::attribute_classes(claim));
         let fixed = [

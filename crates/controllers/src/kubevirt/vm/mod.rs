@@ -5,13 +5,12 @@ mod plan;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube_lookout::context::Error;
 use kube_lookout::controller::Cleanup;
 use kube_lookout::events::Event;
-use kube_lookout::{Action, Controller, Manager};
+use kube_lookout::{Action, Controller, Manager, clock};
 
 use self::plan::{Delays, Plan, Step};
 use super::{Condition, GROUP, RESYNC, VirtualMachine, VirtualMachineInstance as Instance, definitions};
@@ -66,7 +65,7 @@ async fn reconcile(machine: Arc<VirtualMachine>, cx: Context) -> anyhow::Result<
         }
         instance = cx.get(&machine.name_any()).await?;
     }
-    let Plan { mut status, step, refusal } = plan::plan(&machine, instance.as_deref(), cx.state(), Timestamp::now());
+    let Plan { mut status, step, refusal } = plan::plan(&machine, instance.as_deref(), cx.state(), clock::now());
     let mut failure = refusal.map(|(reason, note)| (reason, note, None));
     if step == Step::Create && status.state_change_requests.is_some() {
         // The request must be stamped first, or after a crash the instance would not be known for its answer.

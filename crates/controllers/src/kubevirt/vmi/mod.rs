@@ -5,14 +5,13 @@ mod launcher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use kube_lookout::context::{Error, Manifest, Patch};
 use kube_lookout::controller::Cleanup;
 use kube_lookout::events::Event;
-use kube_lookout::{Action, Controller, Manager, Query};
+use kube_lookout::{Action, Controller, Manager, Query, clock};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -207,7 +206,7 @@ async fn host(pod: &Pod, cx: &Context) -> Result<Host, Error> {
         let unready = node.status.conditions.into_iter().find(|it| it.r#type == "Ready" && it.status != "True");
         let since = unready.and_then(|it| it.last_transition_time);
         since.map_or(Host::Fine, |since| {
-            time_left(cx.state().node_grace, since.0, Timestamp::now()).map_or(Host::Lost, Host::Failing)
+            time_left(cx.state().node_grace, since.0, clock::now()).map_or(Host::Lost, Host::Failing)
         })
     };
     match judge(cx.view::<Node, Health>(name).await?) {

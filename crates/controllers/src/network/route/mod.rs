@@ -10,13 +10,12 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::context::{Error, Patch, Target};
 use kube_lookout::controller::Trigger;
 use kube_lookout::events::Event;
-use kube_lookout::{Action, Controller, Manager, Query};
+use kube_lookout::{Action, Controller, Manager, Query, clock};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -183,7 +182,7 @@ async fn settle(host: &Host, steps: Vec<Step>, cx: &Context) -> Result<(), Error
         false => ("True", "NoRouteCreated", "a network of its pods has no route"),
     };
     if !steps.is_empty() && !host.status.conditions.iter().any(|it| it.r#type == CONDITION && it.status == status) {
-        let now = Time(Timestamp::now());
+        let now = Time(clock::now());
         let condition = json!({"type": CONDITION, "status": status, "reason": reason, "message": message, "lastTransitionTime": now, "lastHeartbeatTime": now});
         cx.patch(target(), Patch::Strategic(json!({"status": {"conditions": [condition]}})))
             .subresource("status")

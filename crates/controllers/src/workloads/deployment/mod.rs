@@ -6,10 +6,9 @@ mod status;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::Pod;
-use kube_lookout::{Action, Controller, Manager};
+use kube_lookout::{Action, Controller, Manager, clock};
 
 use self::family::Family;
 use self::sizes::Goal;
@@ -55,7 +54,7 @@ async fn reconcile(deployment: Arc<Deployment>, cx: Context) -> anyhow::Result<A
     }
     let goal = Goal::of(&deployment.spec)?;
     let mut family = Family::claim(&deployment, &goal, &cx).await?;
-    let mut report = Report::new(&deployment, Timestamp::now());
+    let mut report = Report::new(&deployment, clock::now());
     let is_deleting = deployment.metadata.deletion_timestamp.is_some();
     let is_rolling = !is_deleting && !goal.is_paused && !sizes::was_rescaled(&goal, &family.sizes());
     if is_rolling {

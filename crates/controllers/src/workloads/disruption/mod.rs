@@ -13,7 +13,7 @@ use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec,
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
 
 use super::member::Member;
 use super::support::is_supported;
@@ -112,7 +112,7 @@ async fn count(
         Some(selector) => cx.list::<Pod>(&Query::namespace(cx.object().namespace()).labels(selector)).await?,
         None => Vec::new(),
     };
-    let (needs, now) = (needs(spec, &pods, cx).await?, Timestamp::now());
+    let (needs, now) = (needs(spec, &pods, cx).await?, clock::now());
     let mut members = Member::read_all(&pods)?;
     members.retain(|pod| !pod.is_deleting);
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::context::{Error, Patch};
 use kube_lookout::controller::Trigger;
-use kube_lookout::{Action, Context, Controller, Object, ObjectKey};
+use kube_lookout::{Action, Context, Controller, Object, ObjectKey, clock};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -44,7 +44,7 @@ fn marked_at(View { status }: View) -> Option<Timestamp> {
 }
 
 async fn reconcile(key: ObjectKey, cx: Context<(), Duration>) -> Result<Action, Error> {
-    let (cx, now) = (cx.untracked(), Timestamp::now());
+    let (cx, now) = (cx.untracked(), clock::now());
     let Some(pod) = cx.get::<Pod>(&key).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none()) else {
         return Ok(Action::forget());
     };

@@ -9,8 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use foldhash::HashMap;
-use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use k8s_openapi::api::autoscaling::v2::{
     HorizontalPodAutoscaler as Autoscaler, HorizontalPodAutoscalerCondition as Condition,
@@ -19,8 +17,9 @@ use k8s_openapi::api::autoscaling::v2::{
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::events::Event;
+use kube_lookout::hash::HashMap;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Controller, Manager, Object, ObjectKey, Query};
+use kube_lookout::{Action, Controller, Manager, Object, ObjectKey, Query, clock};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -166,7 +165,7 @@ impl Pass<'_> {
             self.history(current, |history| history.note_step(desired - current, Instant::now()));
             able = ("SucceededRescale", format!("the target was scaled from {current} to {desired}"));
             cx.record(Event::normal("SuccessfulRescale", &able.1));
-            self.status.last_scale_time = Some(Time(Timestamp::now()));
+            self.status.last_scale_time = Some(Time(clock::now()));
         }
         self.set(ABLE, true, able.0, &able.1);
         self.status.desired_replicas = desired?;

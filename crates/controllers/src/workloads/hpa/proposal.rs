@@ -1,11 +1,10 @@
 //! How many replicas one metric asks for.
 
 use anyhow::Context as _;
-use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::{MetricSpec, MetricStatus, MetricTarget, MetricValueStatus};
 use k8s_openapi::api::core::v1::{Pod, ResourceRequirements};
-use kube_lookout::Object;
 use kube_lookout::selector::LabelSelector;
+use kube_lookout::{Object, clock};
 use serde_json::json;
 
 use super::Context;
@@ -100,7 +99,7 @@ impl Workload<'_> {
         let mut pods = Vec::new();
         for object in &self.pods {
             let pod: Pod = object.view()?;
-            if let Some(reading) = usage::reading(&pod, samples.get(object.name()), startup, Timestamp::now()) {
+            if let Some(reading) = usage::reading(&pod, samples.get(object.name()), startup, clock::now()) {
                 let request = requested.map_or(Ok(0), |consumed| consumed.request(&pod));
                 pods.push((reading, request.with_context(|| format!("in the pod {}", object.name()))?));
             }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use kube_lookout::Backoff;
+use kube_lookout::hash::HashMap;
 use parking_lot::Mutex;
 
 use super::attempt::Attempt;

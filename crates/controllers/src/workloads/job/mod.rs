@@ -10,7 +10,6 @@ mod plan;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -19,7 +18,7 @@ use kube::{Resource, ResourceExt};
 use kube_lookout::context::{Error, Patch, Propagation, Target, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Backoff, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Backoff, Controller, Manager, Object, Query, clock};
 use serde_json::json;
 
 use self::attempt::{Attempt, FINALIZER};
@@ -101,7 +100,7 @@ async fn reconcile(job: Arc<Job>, cx: Context) -> anyhow::Result<Action> {
     {
         return Ok(Action::done());
     }
-    let (pods, now) = (claim(spec, &cx).await?, Timestamp::now());
+    let (pods, now) = (claim(spec, &cx).await?, clock::now());
     let is_deleting = job.metadata.deletion_timestamp.is_some();
     let mut ledger = Ledger::open(&job, spec, &pods, now);
 
@@ -141,7 +140,7 @@ async fn expire(job: &Job, cx: &Context) -> Result<Action, Error> {
     let lifetime =
         job.spec.as_ref().and_then(|spec| spec.ttl_seconds_after_finished).filter(|_| !cx.object().is_deleting());
     let Some((lifetime, finished)) = lifetime.zip(ledger::finished_at(job)) else { return Ok(Action::done()) };
-    let left = time_left(seconds(lifetime), finished, Timestamp::now());
+    let left = time_left(seconds(lifetime), finished, clock::now());
     if left.is_none() {
         cx.delete(job).propagation(Propagation::Foreground).if_unchanged().await?;
     }

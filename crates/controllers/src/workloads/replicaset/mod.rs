@@ -5,15 +5,14 @@ mod plan;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube_lookout::context::slow_start;
 use kube_lookout::events::Event;
+use kube_lookout::hash::HashMap;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
 
 use self::plan::Scaling;
 use super::member::Member;
@@ -84,7 +83,7 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
     let has_labels =
         |pod: &Object<Pod>| labels.into_iter().flatten().all(|(key, value)| pod.labels().get(key) == Some(value));
     let fully_labeled = pods.iter().zip(&members).filter(|(pod, member)| member.is_active() && has_labels(pod)).count();
-    let (status, available_in) = plan::status(&set, &members, fully_labeled, &scaling, Timestamp::now());
+    let (status, available_in) = plan::status(&set, &members, fully_labeled, &scaling, clock::now());
     cx.set_status(&status).await?;
     if let Scaling::Failed { reason, message } = scaling {
         cx.record(Event::warning(reason, &message));
@@ -97,7 +96,7 @@ async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyh
     let wanted = plan::wanted(set);
     let count = cx.state().burst.min(active.len().abs_diff(wanted));
     let (reason, outcome) = if active.len() > wanted {
-        plan::sort_for_deletion(&mut active, &crowding(set, &cx.untracked()).await?, Timestamp::now());
+        plan::sort_for_deletion(&mut active, &crowding(set, &cx.untracked()).await?, clock::now());
         ("FailedDelete", slow_start(active[..count].iter().map(|pod| delete_pod(pod, cx))).await)
     } else {
         let pod = Template::of(&cx.object())?.pod(&format!("{}-", set.name_any()));

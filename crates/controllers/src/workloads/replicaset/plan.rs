@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube_lookout::hash::HashMap;
 
 use crate::number::{capped, nonzero, seconds};
 use crate::workloads::member::{Member, Phase};

@@ -16,12 +16,11 @@ use anyhow::Context as _;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::context::{Error, Kind, Patch, Target};
 use kube_lookout::manager::RunsOn;
-use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey, events};
+use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey, clock, events};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -105,15 +104,8 @@ async fn run(
             writes.push(carry_out(decision, contexts()));
         }
         tokio::select! {
+            biased;
             () = &mut stop => break,
-            event = pods.next() => match event {
-                Some(event) => observe_pod(&mut model, &event),
-                None => break,
-            },
-            Some(event) = nodes.next() => observe(&event, |key, node| model.set_node(key, node.map(Offer::new))),
-            Some(event) = namespaces.next() => observe(&event, |key, it| model.set_namespace(key, it.and_then(|it| it.metadata.labels))),
-            Some(event) = claims.next() => observe(&event, |key, claim| model.set_claim(key, claim.map(Claim::new))),
-            Some(event) = volumes.next() => observe(&event, |key, volume| model.set_volume(key, volume.map(Volume::new))),
             Some(outcome) = writes.next() => {
                 if let Err(failed) = outcome && let Some(failures) = model.write_failed(&failed.uid) {
                     backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| failed));
@@ -122,6 +114,14 @@ async fn run(
             Some(Decision { uid, node, .. }) = backoffs.next() => match node {
                 Ok(_) => model.retry(&uid),
                 Err(_) => model.retry_if_parked(&uid),
+            },
+            Some(event) = nodes.next() => observe(&event, |key, node| model.set_node(key, node.map(Offer::new))),
+            Some(event) = namespaces.next() => observe(&event, |key, it| model.set_namespace(key, it.and_then(|it| it.metadata.labels))),
+            Some(event) = claims.next() => observe(&event, |key, claim| model.set_claim(key, claim.map(Claim::new))),
+            Some(event) = volumes.next() => observe(&event, |key, volume| model.set_volume(key, volume.map(Volume::new))),
+            event = pods.next() => match event {
+                Some(event) => observe_pod(&mut model, &event),
+                None => break,
             },
         }
     }
@@ -188,9 +188,7 @@ async fn mark_unschedulable(key: &ObjectKey, uid: &str, why: &str, cx: &Context<
         status: "False".into(),
         reason: Some("Unschedulable".into()),
         message: Some(why.into()),
-        last_transition_time: old
-            .and_then(|old| old.last_transition_time.clone())
-            .or_else(|| Some(Time(Timestamp::now()))),
+        last_transition_time: old.and_then(|old| old.last_transition_time.clone()).or_else(|| Some(Time(clock::now()))),
         ..PodCondition::default()
     };
     if old == Some(&new) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {

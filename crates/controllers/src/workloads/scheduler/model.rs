@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube_lookout::ObjectKey;
+use kube_lookout::hash::HashMap;
 
 use super::choice::Needs;
 use super::fit::Offer;

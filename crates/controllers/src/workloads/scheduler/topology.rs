@@ -1,7 +1,7 @@
 //! What other pods mean for where one may go: affinity either way, and spreading.
 
-use foldhash::HashMap;
 use k8s_openapi::api::core::v1::TopologySpreadConstraint;
+use kube_lookout::hash::HashMap;
 use kube_lookout::selector::LabelSelector;
 
 use super::fit::{Offer, Wishes};

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::fit::Offer;
 use super::profile::{HostPort, Labels, Profile};
 use super::storage::Storage;
 use crate::resources::Resources;
+
+use kube_lookout::hash::HashMap;
 
 #[derive(Default)]
 pub(super) struct World {

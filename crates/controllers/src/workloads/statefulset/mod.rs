@@ -7,14 +7,13 @@ mod revisions;
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{ControllerRevision, StatefulSet};
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use kube_lookout::context::slow_start;
 use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
-use kube_lookout::{Action, Controller, Manager};
+use kube_lookout::{Action, Controller, Manager, clock};
 
 use self::plan::{Goal, Pods, Steps};
 use self::revisions::Revisions;
@@ -72,7 +71,7 @@ async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action>
         Some(_) => Ok(()),
         None => carry_out(&set, &goal, &pods, &revisions, &cx).await,
     };
-    let (pods, now) = (pod::by_ordinal(&name, &cx.children().await?)?, Timestamp::now());
+    let (pods, now) = (pod::by_ordinal(&name, &cx.children().await?)?, clock::now());
     let status = plan::status(&set, &goal, &pods, &revisions.current.name, revisions.collisions, now);
     cx.set_status(&status).await?;
     outcome?;
@@ -97,7 +96,7 @@ async fn carry_out(
         pod::mend_labels(ordinal, pod, cx).await?;
     }
 
-    let Steps { create, delete } = plan::steps(goal, pods, Timestamp::now());
+    let Steps { create, delete } = plan::steps(goal, pods, clock::now());
     let create_one = async |ordinal: i64| {
         if claims::create_missing(set, ordinal, cx).await? {
             let revision = if ordinal < goal.updated_from { &revisions.current } else { &revisions.update };
