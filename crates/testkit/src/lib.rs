@@ -34,6 +34,7 @@ mod metrics;
 mod nodes;
 pub mod proxy;
 pub mod script;
+mod server;
 mod snapshot;
 mod tls;
 mod wait;

@@ -1,0 +1,4 @@
+//! An in-memory API server.
+
+#[allow(dead_code, unused_imports)]
+mod schema;
