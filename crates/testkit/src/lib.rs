@@ -6,7 +6,7 @@
 //! - [`WebhookHost`] leads the server to an operator's webhooks.
 //! - [`Differential`] plays one scenario on two clusters, such as one that has the [`Upstream`] controllers.
 //! - [`CrashCheck`] kills an operator at each of its writes, and compares the outcomes.
-//! - [`Fixture`] calls a reconciler on a few objects, with no server.
+//! - [`server`] is an API server in memory, and [`Fixture`] calls a reconciler on a few objects in one.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
 //!
 //! ```no_run
@@ -34,7 +34,7 @@ mod metrics;
 mod nodes;
 pub mod proxy;
 pub mod script;
-mod server;
+pub mod server;
 mod snapshot;
 mod tls;
 mod wait;

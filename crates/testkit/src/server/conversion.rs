@@ -1,0 +1,92 @@
+//! Between the version in which an object is stored and the one in which it is served.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::ApiServer;
+use super::failure::{Failure, Result};
+use super::json::Json;
+use super::kinds::events;
+use super::resource::{Origin, Resource};
+use super::store::Stored;
+
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
+
+impl ApiServer {
+    /// A stored object as `resource` serves it.
+    pub(super) async fn present(&self, resource: &Resource, stored: Arc<Stored>) -> Result<Arc<Stored>> {
+        let newer_definition = match &resource.origin {
+            Origin::Custom(definition) => Some(definition).filter(|definition| definition.revision > stored.revision),
+            _ => None,
+        };
+        if newer_definition.is_none() && stored.value["apiVersion"] == resource.api_version {
+            return Ok(stored);
+        }
+        let mut object = (*stored.value).clone();
+        if let Some(schema) = newer_definition.and_then(|definition| definition.schema(object["apiVersion"].text())) {
+            _ = schema.decode(&mut object);
+            schema.apply_defaults(&mut object);
+        }
+        Ok(Stored::new(self.convert(resource, object, &resource.api_version).await?, stored.revision))
+    }
+
+    pub(super) async fn to_storage(&self, resource: &Resource, object: Value) -> Result<Value> {
+        match &resource.origin {
+            Origin::Custom(definition) if definition.storage_version != resource.api_version => {
+                let mut object = self.convert(resource, object, &definition.storage_version).await?;
+                definition.schema(&definition.storage_version).inspect(|schema| schema.apply_defaults(&mut object));
+                Ok(object)
+            }
+            _ if resource.is("events.k8s.io", "events") => self.convert(resource, object, "v1").await,
+            _ => Ok(object),
+        }
+    }
+
+    /// Converts an object of any version of `resource`.
+    pub(super) async fn convert(&self, resource: &Resource, mut object: Value, api_version: &str) -> Result<Value> {
+        if object["apiVersion"] == api_version {
+            return Ok(object);
+        }
+        if let Origin::Custom(definition) = &resource.origin {
+            if let Some(client) = &definition.conversion_webhook {
+                let from = format!("{}, Kind={}", object["apiVersion"].text(), resource.kind);
+                object = self.convert_by_webhook(client, object, api_version).await.map_err(|cause| {
+                    Failure::new(500, "", format_args!("conversion webhook for {from} failed: {cause}"))
+                })?;
+            }
+            definition.schema(api_version).inspect(|schema| _ = schema.decode(&mut object));
+        } else if resource.is_built_in() && resource.plural == "events" {
+            events::rename_fields(&mut object);
+        }
+        object.set("apiVersion", api_version);
+        Ok(object)
+    }
+
+    async fn convert_by_webhook(
+        &self,
+        client: &Value,
+        object: Value,
+        api_version: &str,
+    ) -> std::result::Result<Value, String> {
+        let mut metadata = object["metadata"].clone();
+        let uid = self.state().new_uid();
+        let request = json!({"uid": uid, "desiredAPIVersion": api_version, "objects": [object]});
+        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
+        let response = self.call_webhook(client, review, WEBHOOK_TIMEOUT).await?;
+        if response["result"]["status"] != "Success" {
+            return Err(response["result"]["message"].text().into());
+        }
+        let mut converted = match response["convertedObjects"].items() {
+            [converted] if converted["apiVersion"] == api_version => converted.clone(),
+            _ => return Err(format!("it did not return one object of the version {api_version}")),
+        };
+        // Of the metadata, a conversion may change only these.
+        for key in ["labels", "annotations"] {
+            metadata.copy_from(&converted["metadata"], key);
+        }
+        converted.set("metadata", metadata);
+        Ok(converted)
+    }
+}
