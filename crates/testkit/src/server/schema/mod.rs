@@ -8,6 +8,8 @@ mod error;
 mod quantity;
 mod strategic;
 mod table;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::sync::{Arc, LazyLock};
@@ -17,7 +19,7 @@ use serde_json::{Value, json};
 pub(crate) use apply::{
     ApplyError, Writer, copy_owners_from_scale, copy_owners_to_scale, same_but_for_managed_fields_times,
 };
-use crd::Structural;
+use crd::{Nulls, Structural};
 pub(crate) use error::FieldError;
 use error::Path;
 use types::Link;
@@ -60,6 +62,16 @@ impl Schema {
     /// Returns the paths of the unknown fields that were dropped. A value of the wrong type is an error, which the
     /// server answers with 400. Outside its metadata, a custom object's types are left to `validate`.
     pub(crate) fn decode(&self, object: &mut Value) -> Result<Vec<String>, String> {
+        self.decode_with(Nulls::Drop, object)
+    }
+
+    /// `decode` for the result of `apply`. It keeps a custom object's nulls, as the real server does, so `validate`
+    /// refuses an apply that sets a field to null or takes the last field out of an object that is still owned.
+    pub(crate) fn decode_applied(&self, object: &mut Value) -> Result<Vec<String>, String> {
+        self.decode_with(Nulls::KeepInvalid, object)
+    }
+
+    fn decode_with(&self, nulls: Nulls, object: &mut Value) -> Result<Vec<String>, String> {
         if !object.is_object() {
             return Err(format!("json: cannot unmarshal {} into an object", decode::json_type(object)));
         }
@@ -67,7 +79,7 @@ impl Schema {
         let resets_owners = object["metadata"]["managedFields"].as_array().is_some_and(Vec::is_empty);
         let mut unknown = Vec::new();
         match &self.custom {
-            Some(schema) => schema.prune_resource(object, &mut unknown)?,
+            Some(schema) => schema.prune_resource(object, nulls, &mut unknown)?,
             None => decode::decode(&self.root, object, Path::Root, &mut unknown)?,
         }
         if resets_owners {
@@ -99,7 +111,7 @@ impl Schema {
 
     /// Server-side apply: gives the merged object with its new managedFields.
     ///
-    /// `config` is the request's body as it was sent. The result has yet to be decoded and given its defaults.
+    /// `config` is the request's body as it was sent. The result has yet to go through `decode_applied`.
     pub(crate) fn apply(
         &self,
         live: Option<&Value>,

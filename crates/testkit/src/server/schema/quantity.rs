@@ -16,17 +16,21 @@ pub(super) fn canonical(text: &str) -> Result<String, String> {
     let digits: u128 = format!("{whole}{fraction}").parse().map_err(|_| malformed())?;
     let mut amount = Amount { digits, exponent: -(fraction.len() as i64) };
 
+    // The server keeps the sender's spelling of an amount that it takes to be canonical, such as `1.250` or `1E3`.
+    let is_short =
+        whole.bytes().any(|digit| digit != b'0') && digits < power_of_ten(18) && !digits.is_multiple_of(1000);
+    let is_kept = |amount: Amount| is_short && amount.exponent >= NANO && amount.exponent % 3 == 0;
     let position_in = |suffixes: &[&str]| suffixes.iter().position(|&known| known == suffix);
     let unsigned = if let Some(position) = position_in(&DECIMAL_SUFFIXES) {
         amount.exponent += NANO + 3 * position as i64;
-        amount.with_decimal_suffix()
+        if is_kept(amount) { unsigned.into() } else { amount.with_decimal_suffix() }
     } else if let Some(position) = position_in(&BINARY_SUFFIXES) {
         amount.digits = digits.saturating_mul(1 << (10 * position));
         amount.with_binary_suffix()
     } else {
         let exponent = suffix.strip_prefix(['e', 'E']).and_then(|exponent| exponent.parse::<i32>().ok());
         amount.exponent += i64::from(exponent.ok_or_else(malformed)?);
-        amount.with_exponent()
+        if is_kept(amount) { unsigned.into() } else { amount.with_exponent() }
     };
     Ok(if digits == 0 { "0".into() } else { format!("{sign}{unsigned}") })
 }

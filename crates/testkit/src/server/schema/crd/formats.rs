@@ -29,8 +29,6 @@ pub(super) fn accepts(format: &str, text: &str) -> bool {
             _ => false,
         }),
         "hostname" if text.len() > 255 || text.split('.').any(|label| label.len() > 63) => false,
-        "k8sshortname" if text.len() > 63 => false,
-        "k8slongname" if text.len() > 253 => false,
         format => PATTERNS.get(format).is_none_or(|(pattern, regex)| {
             let compile = || Regex::new(&format!("^(?:{pattern})$")).expect("the formats' patterns are valid");
             regex.get_or_init(compile).is_match(text)
@@ -44,7 +42,6 @@ static PATTERNS: LazyLock<BTreeMap<&str, (String, OnceLock<Regex>)>> = LazyLock:
     let uuid = |version: &str, variant: &str| {
         format!("{}-?{}-?{version}{}-?{variant}{}-?{}", hex(8), hex(4), hex(3), hex(3), hex(12))
     };
-    let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
     let host_label = r"[\pL\pS0-9]([-\pL\pS0-9]*[\pL\pS0-9])?";
     let unit = "(ns|us|µs|ms|s|m|h|hr|d|w|wk|(nano|micro|milli|sec|min|hour|day|week)[a-z]*)";
     let patterns = [
@@ -53,8 +50,6 @@ static PATTERNS: LazyLock<BTreeMap<&str, (String, OnceLock<Regex>)>> = LazyLock:
         ("email", r"[^@\s<>]+@[^@\s<>]+|[^<>]*<[^@\s<>]+@[^@\s<>]+>".into()),
         ("hexcolor", format!("#?({}|{})", hex(3), hex(6))),
         ("hostname", format!(r"{host_label}|({host_label}\.)+\pL{{2,}}")),
-        ("k8slongname", format!(r"{label}(\.{label})*")),
-        ("k8sshortname", label.into()),
         ("mac", format!(r"{0}([:-]{0}){{5}}(([:-]{0}){{2}})?|{1}(\.{1}){{2,3}}", hex(2), hex(4))),
         ("ssn", "[0-9]{3}[- ][0-9]{2}[- ][0-9]{4}".into()),
         ("uri", r"(/|[a-zA-Z][-+.a-zA-Z0-9]*:)[^\x00-\x1f\x7f]*|\*".into()),

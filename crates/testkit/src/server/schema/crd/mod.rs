@@ -11,6 +11,7 @@ use regex::Regex;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub(super) use self::prune::Nulls;
 use super::decode::normalize_numbers;
 use super::error::{FieldError, Path};
 use super::table;

@@ -7,14 +7,24 @@ use crate::server::schema::decode::{decode, normalize_numbers};
 use crate::server::schema::error::Path;
 use crate::server::schema::table;
 
+/// What becomes of a field that is null, and is neither nullable nor has a default.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::server::schema) enum Nulls {
+    Drop,
+    /// It stays if its schema gives it a type, so that validation refuses it.
+    KeepInvalid,
+}
+
 impl Structural {
-    /// Drops unknown fields, whose paths are added to `unknown`, and nulls that are neither allowed nor defaulted.
+    /// Drops unknown fields, and adds their paths to `unknown`.
     pub(in crate::server::schema) fn prune_resource(
         &self,
         object: &mut Value,
+        nulls: Nulls,
         unknown: &mut Vec<String>,
     ) -> Result<(), String> {
         normalize_numbers(object);
+        self.drop_nulls(object, nulls);
         self.prune(object, Path::Root, false, unknown)
     }
 
@@ -38,14 +48,11 @@ impl Structural {
             }
             Value::Object(fields) => {
                 let is_resource_field = |name: &str| is_resource && RESOURCE_FIELDS.contains(&name);
-                fields.retain(|name, value| match self.field(name) {
-                    _ if is_resource_field(name) => true,
-                    Some(schema) => !value.is_null() || schema.nullable || schema.default.is_some(),
-                    None if preserves || self.additional_properties.is_some() => true,
-                    None => {
-                        unknown.push(path.field(name).to_string());
-                        false
-                    }
+                let keeps_all = preserves || self.additional_properties.is_some();
+                fields.retain(|name, _| {
+                    let is_known = keeps_all || is_resource_field(name) || self.properties.contains_key(name);
+                    unknown.extend((!is_known).then(|| path.field(name).to_string()));
+                    is_known
                 });
                 for (name, value) in fields {
                     let path = path.field(name);
@@ -65,6 +72,22 @@ impl Structural {
             _ => {}
         }
         Ok(())
+    }
+
+    fn drop_nulls(&self, value: &mut Value, nulls: Nulls) {
+        match (value, &self.items) {
+            (Value::Object(fields), _) => fields.retain(|name, value| {
+                let Some(schema) = self.field(name) else { return true };
+                schema.drop_nulls(value, nulls);
+                let has_type = !schema.type_name.is_empty() || schema.is_int_or_string;
+                !value.is_null()
+                    || schema.nullable
+                    || schema.default.is_some()
+                    || (has_type && nulls == Nulls::KeepInvalid)
+            }),
+            (Value::Array(items), Some(schema)) => items.iter_mut().for_each(|item| schema.drop_nulls(item, nulls)),
+            _ => {}
+        }
     }
 
     pub(in crate::server::schema) fn apply_defaults(&self, value: &mut Value) {

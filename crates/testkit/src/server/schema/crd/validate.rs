@@ -178,18 +178,14 @@ impl Check<'_> {
         }
     }
 
-    /// Gives whether the count is within its bounds.
-    fn count(&mut self, count: usize, min: Option<usize>, max: Option<usize>, unit: &str) -> bool {
+    fn count(&mut self, count: usize, min: Option<usize>, max: Option<usize>, unit: &str) {
         if let Some(min) = min.filter(|&min| count < min) {
             self.invalid(count, format_args!("should have at least {min} {unit}"));
         } else if let Some(max) = max.filter(|&max| count > max) {
             let message =
                 format!("Too many: {count}: must have at most {max} {}", if max == 1 { "item" } else { "items" });
             self.errors.push(FieldError::at(self.path, "FieldValueTooMany", message));
-        } else {
-            return true;
         }
-        false
     }
 
     fn list(&mut self, items: &[Value], old: Option<&Value>) {
@@ -208,9 +204,7 @@ impl Check<'_> {
 
     fn object(&mut self, fields: &Map<String, Value>, old: Option<&Value>) {
         let schema = self.schema;
-        if !self.count(fields.len(), schema.min_properties, schema.max_properties, "properties") {
-            return;
-        }
+        self.count(fields.len(), schema.min_properties, schema.max_properties, "properties");
         for (name, value) in fields {
             if let Some(field) = schema.field(name) {
                 self.errors.extend(field.value_errors(value, old.and_then(|old| old.get(name)), self.path.field(name)));
