@@ -6,7 +6,7 @@ pub(crate) const SECRET_WITHHELD: &str = "the details are withheld, since they m
 /// Writes an error and its causes on one line, leaving out any cause that the text already has.
 pub fn report(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
+    for cause in causes(error).skip(1).map(ToString::to_string) {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -14,9 +14,14 @@ pub fn report(error: &(dyn Error + 'static)) -> String {
     text
 }
 
+/// An error, its source, that error's source, and so on.
+pub(crate) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
 /// The first cause. For a failed connection, the layers above it say only that there was a client.
 pub(crate) fn innermost<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    error.source().map_or(error, innermost)
+    causes(error).last().unwrap_or(error)
 }
 
 /// Describes what `catch_unwind` caught.

@@ -1,7 +1,5 @@
 //! Decides when a request is sent, and whether it is sent again.
 
-use std::error::Error;
-use std::iter::successors;
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -17,7 +15,7 @@ use super::session::Sessions;
 use super::traffic::Host;
 use super::transport::describe;
 use crate::TokenBucket;
-use crate::report::innermost;
+use crate::report::{causes, innermost};
 
 const MOST_RETRIES: u32 = 5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
@@ -48,7 +46,7 @@ impl Unreachable {
         matches!(reason, Some(h2::Reason::NO_ERROR | h2::Reason::REFUSED_STREAM))
             // The connection closed while the request was waiting for it, or was queued on it.
             || matches!(cause.downcast_ref(), Some(pool::Error::CheckedOutClosedValue))
-            || successors(Some(&*self.cause as &dyn Error), |&error| error.source()).filter_map(|cause| cause.downcast_ref()).any(hyper::Error::is_canceled)
+            || causes(&*self.cause).filter_map(|cause| cause.downcast_ref()).any(hyper::Error::is_canceled)
     }
 }
 

@@ -143,9 +143,9 @@ impl Reconcile {
         entry: &Arc<Entry>,
         object: &Value,
         basis: &Precondition,
-    ) -> Result<()> {
+    ) {
         let (id, version) = (self.id(apply), stable_hash(entry.resource_version()));
-        let retirable = self.retirable_managers(&Provenance::of(entry)?, apply.subresource());
+        let retirable = self.retirable_managers(&Provenance::of_json(object), apply.subresource());
         let earlier_calls = {
             let calls = self.calls.lock();
             calls.applies.get(&id).filter(|_| calls.stage == Stage::Running).cloned().unwrap_or_default()
@@ -176,7 +176,6 @@ impl Reconcile {
         let is_child = was_child || apply.role == Role::Child || *basis == Precondition::Absent;
         let latest = retained.latest;
         retained.applied.insert(id, (Applied { uid: entry.uid().into(), is_child, slots, retirable }, latest));
-        Ok(())
     }
 
     /// Removes the fields of applies that this reconcile no longer makes, and those of the controller's former names.
@@ -186,10 +185,7 @@ impl Reconcile {
             let Some((uid, unused)) = self.unused_managers(id, &calls) else { continue };
             let this = self.in_other_cluster(&calls[0].cluster, self.recorder.clone(), true);
             // An apply that was skipped may count on a field that only one of the unused managers still owns.
-            for ApplyCall { apply, manager, .. } in &calls {
-                this.forget_apply(apply, manager);
-                this.apply(apply, Precondition::None, Some(manager.clone())).await?;
-            }
+            this.resend(&calls).await?;
             for manager in &unused {
                 this.apply_nothing(&calls[0].apply.address, calls[0].apply.subresource(), &uid, manager).await?;
                 this.forget_apply(&calls[0].apply, manager);
@@ -197,6 +193,15 @@ impl Reconcile {
             if let Some((applied, _)) = self.retained.lock().applied.get_mut(&id) {
                 applied.retirable.retain(|(manager, _)| !unused.contains(manager));
             }
+        }
+        Ok(())
+    }
+
+    /// Sends some of this reconcile's applies again, even those that were skipped.
+    pub(super) async fn resend(self: &Arc<Self>, calls: &[ApplyCall]) -> Result<()> {
+        for ApplyCall { apply, manager, .. } in calls {
+            self.forget_apply(apply, manager);
+            self.apply(apply, Precondition::None, Some(manager.clone())).await?;
         }
         Ok(())
     }
@@ -213,7 +218,10 @@ impl Reconcile {
         let body = json!({"apiVersion": api.api_version, "kind": api.kind, "metadata": {"name": address.key.name()}});
         let write = Write::new(address.clone(), Verb::Apply { body, force: false }, Precondition::Uid(uid.into()));
         let write = Write { field_manager: Some(manager.into()), subresource: subresource.map(Into::into), ..write };
-        self.send_optimistically(write, self.seen_version(address, Some(uid))).await.into_result().map(drop)
+        let seen =
+            self.seen_version(address, Some(uid)).map(|version| Precondition::of(Some(uid.into()), Some(version)));
+        let (outcome, _) = self.send_optimistically(write, seen).await;
+        outcome.into_result().map(drop)
     }
 
     /// Also gives the object's UID. `None` if there are none.
@@ -252,7 +260,7 @@ impl Reconcile {
         self.try_object().map_or(0, |object| object.generation())
     }
 
-    fn id(&self, apply: &Apply) -> u64 {
+    pub(super) fn id(&self, apply: &Apply) -> u64 {
         stable_hash((self.cluster.id, &apply.address, apply.subresource()))
     }
 }

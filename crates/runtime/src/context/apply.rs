@@ -40,6 +40,7 @@ pub(super) enum Role {
 }
 
 /// An apply, as its caller asked for it.
+#[derive(Clone)]
 pub(super) struct Apply {
     pub(super) address: Address,
     pub(super) role: Role,
@@ -127,7 +128,6 @@ impl<K> Applying<K> {
             {
                 body["metadata"]["annotations"][APPLIED_BY] = json!(names.name);
             }
-            reconcile.note_wanted_child(&address);
         }
         let apply = Arc::new(Apply { address, role, body, base_manager, force, adopts, reading });
         reconcile.apply(&apply, given, None).await
@@ -172,8 +172,12 @@ impl Reconcile {
         };
         let manager = match manager {
             Some(manager) => manager,
-            None => self.assign_manager(apply, &self.managers_of_child(apply, seen.as_ref()).await?),
+            None => {
+                self.decide_annotation(apply, seen.as_ref())?;
+                self.assign_manager(apply, &self.managers_of_child(apply, seen.as_ref()).await?)
+            }
         };
+        let apply = &self.with_annotation(apply);
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -202,7 +206,8 @@ impl Reconcile {
                 outcome => {
                     let reply = outcome.into_result()?;
                     let entry = reply.to_entry(address)?;
-                    self.record_apply(apply, &manager, &entry, reply.value(), &basis)?;
+                    self.record_apply(apply, &manager, &entry, reply.value(), &basis);
+                    self.note_applied(apply, seen.as_deref(), &entry);
                     return Ok(entry);
                 }
             }
@@ -233,16 +238,10 @@ impl Reconcile {
             Role::Plain => {
                 let uid = self.object_at(&apply.address).map(|it| it.uid().to_owned()).or(given.uid().map(Into::into));
                 let required = Precondition::of(uid, given.resource_version().map(Into::into));
-                // As for a patch, the state that was read is tried first, so that the key can know its own event.
-                if required.resource_version().is_none()
-                    && required.uid().is_none_or(|uid| Some(uid) == unchanged.uid())
-                {
-                    match send(apply.body.clone(), unchanged.clone()).await {
-                        Outcome::Conflict(_) => {}
-                        outcome => return Ok((outcome, unchanged)),
-                    }
-                }
-                Ok((send(apply.body.clone(), required.clone()).await, required))
+                let may_be_unchanged = required.resource_version().is_none()
+                    && required.uid().is_none_or(|uid| Some(uid) == unchanged.uid());
+                let write = apply.write(manager, apply.body.clone(), required);
+                Ok(self.send_optimistically(write, may_be_unchanged.then_some(unchanged)).await)
             }
         }
     }
@@ -254,9 +253,7 @@ impl Reconcile {
         if child.controller().is_none_or(|controller| controller.uid != owner.uid()) {
             return Ok(Vec::new());
         }
-        let provenance = self.provenance(child).await?;
-        let owning = provenance.applies(None).filter(|entry| entry.owns_reference_to(owner.uid()));
-        Ok(owning.map(|entry| entry.manager.clone()).collect())
+        Ok(self.provenance(child).await?.appliers_for_owner(owner.uid()))
     }
 
     async fn check_may_control(&self, apply: &Apply, existing: &Arc<Entry>) -> Result<()> {

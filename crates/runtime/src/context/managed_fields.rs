@@ -38,10 +38,21 @@ impl Provenance {
         Ok(Object::<()>::new(entry.clone()).view_with_managed_fields::<View>()?.metadata)
     }
 
+    /// Of an object in a reply.
+    pub(super) fn of_json(object: &Value) -> Self {
+        Self::deserialize(&object["metadata"]).unwrap_or_default()
+    }
+
     /// The entries of server-side applies to the object itself, or to a subresource.
     pub(super) fn applies(&self, subresource: Option<&str>) -> impl Iterator<Item = &ManagedFields> {
         let entries = self.managed_fields.iter().filter(|entry| entry.is_apply());
         entries.filter(move |entry| entry.subresource.as_deref() == subresource)
+    }
+
+    /// The field managers that have applied the object with a reference to this owner.
+    pub(super) fn appliers_for_owner(&self, owner_uid: &str) -> Vec<String> {
+        let entries = self.applies(None).filter(|entry| entry.owns_reference_to(owner_uid));
+        entries.map(|entry| entry.manager.clone()).collect()
     }
 
     fn created(&self) -> Option<Timestamp> {

@@ -26,6 +26,7 @@ mod slow_start;
 mod status;
 mod trail;
 mod update;
+mod while_missing;
 
 use std::marker::PhantomData;
 use std::sync::Arc;

@@ -56,7 +56,8 @@ impl<K> Patching<K> {
             reconcile.send(write(Precondition::Version { uid, resource_version }), Hints::default()).await
         } else {
             let seen_version = reconcile.seen_version(&address, uid.as_deref()).or(version).filter(|_| may_try_version);
-            reconcile.send_optimistically(write(Precondition::of(uid, None)), seen_version).await
+            let seen = seen_version.map(|version| Precondition::of(uid.clone(), Some(version)));
+            reconcile.send_optimistically(write(Precondition::of(uid, None)), seen).await.0
         };
         let reply = outcome.into_result()?;
         if reply.is_object_at(&address) { Ok(reply) } else { reconcile.cluster.server.read(&address, None).await }

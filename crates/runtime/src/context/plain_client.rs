@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use tower::BoxError;
 
 use super::Reconcile;
-use super::reconcile::object_id;
+use super::reconcile::{Calls, kind_id, object_id};
 use super::send::InFlight;
 use crate::key::Effect;
 
@@ -20,8 +20,8 @@ impl Reconcile {
         let calls = Arc::downgrade(&self.calls);
         let is_dry_run = self.is_dry_run();
         let send = move |request: Request<Body>| {
-            if let Some((calls, id)) = calls.upgrade().zip(object_in(request.uri().path())) {
-                calls.lock().name(id);
+            if let Some(calls) = calls.upgrade() {
+                note_request(&mut calls.lock(), &request);
             }
             let (client, term, key) = (client.clone(), term.clone(), key.clone());
             async move {
@@ -48,14 +48,18 @@ impl Reconcile {
     }
 }
 
-/// The object that a request's path names.
-fn object_in(path: &str) -> Option<u64> {
-    let segments = Vec::from_iter(path.split('/').skip(1));
-    let (["api", _, rest @ ..] | ["apis", _, _, rest @ ..]) = &segments[..] else { return None };
+/// Notes the object that a request names, or the kind that it lists.
+fn note_request(calls: &mut Calls, request: &Request<Body>) {
+    let segments = Vec::from_iter(request.uri().path().split('/').skip(1));
+    let (["api", _, rest @ ..] | ["apis", _, _, rest @ ..]) = &segments[..] else { return };
     let (namespace, plural, name) = match rest {
-        ["namespaces", namespace, plural, name, ..] => (*namespace, plural, name),
-        [plural, name, ..] => ("", plural, name),
-        _ => return None,
+        ["namespaces", name, "status" | "finalize"] => ("", &"namespaces", Some(name)),
+        ["namespaces", namespace, plural, rest @ ..] => (*namespace, plural, rest.first()),
+        [plural, rest @ ..] => ("", plural, rest.first()),
+        [] => return,
     };
-    Some(object_id(plural, namespace, &percent_decode_str(name).decode_utf8_lossy()))
+    match name {
+        Some(name) => calls.name(object_id(plural, namespace, &percent_decode_str(name).decode_utf8_lossy())),
+        None => calls.listed_kinds.extend((request.method() == Method::GET).then(|| kind_id(plural))),
+    }
 }

@@ -4,6 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::answer::Origin;
+use super::reconcile::kind_id;
 use super::{Context, Indexer, Kind, Name, Target};
 use crate::cluster::{Error, ErrorKind, Projection, Result, Selection};
 use crate::informer::{Failure, State};
@@ -120,10 +121,7 @@ impl<T, S> Context<T, S> {
         projection: Option<Projection>,
     ) -> Result<Vec<Object<K>>> {
         let resource = ResourceType::of::<K>();
-        {
-            let listed = &mut self.reconcile.calls.lock().listed;
-            listed.extend((!listed.contains(&resource)).then(|| resource.clone()));
-        }
+        self.reconcile.calls.lock().listed_kinds.insert(kind_id(&resource.api().plural));
         let mut found = self.reconcile.select(&resource, selection, self.terms::<K>(projection)).await?;
         found.sort_unstable_by(|one, other| (one.namespace(), one.name()).cmp(&(other.namespace(), other.name())));
         Ok(found.into_iter().map(Object::new).collect())

@@ -1,6 +1,6 @@
 //! One attempt to reconcile one key: what it may do, and what it has done so far.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,8 +58,12 @@ pub(super) struct Calls {
     named: HashSet<u64>,
     /// Those named since the reconcile ended, as by its operation.
     pub(super) named_later: HashSet<u64>,
-    /// The kinds that it has listed.
-    pub(super) listed: Vec<ResourceType>,
+    /// The kinds that it has listed, each as a [`kind_id`].
+    pub(super) listed_kinds: BTreeSet<u64>,
+    /// The kinds of which its applies have made or changed a child.
+    pub(super) changed_child_kinds: BTreeSet<u64>,
+    /// The keys in `applies` of the children that a list is to spare from later prunes.
+    pub(super) applied_while_missing: BTreeSet<u64>,
     /// Cancelled when the reconcile ends, if an operation waits for that.
     pub(super) ended: Option<CancellationToken>,
     /// By object and subresource, in the order of the calls.
@@ -150,6 +154,7 @@ impl Reconcile {
             return Ok(());
         }
         self.retire_field_managers().await?;
+        self.remove_annotations().await?;
         self.remove_dropped_conditions().await?;
         self.run_prunes().await
     }
@@ -239,6 +244,10 @@ impl Reconcile {
         self.calls.lock().named.contains(&id_of(address))
     }
 
+    pub(super) fn has_listed(&self, resource: &ResourceType) -> bool {
+        self.calls.lock().listed_kinds.contains(&kind_id(&resource.api().plural))
+    }
+
     pub(super) fn note_read(&self, note: impl FnOnce() -> (String, String)) {
         self.add_note(|trail| &mut trail.reads, note);
     }
@@ -268,4 +277,9 @@ pub(super) fn id_of(Address { resource, key }: &Address) -> u64 {
 /// The same at every API version. Two objects that share an id only spare each other from a prune.
 pub(super) fn object_id(plural: &str, namespace: &str, name: &str) -> u64 {
     stable_hash((plural, namespace, name))
+}
+
+/// The same at every API version. Two kinds that share an id only spare more children from a prune.
+pub(super) fn kind_id(plural: &str) -> u64 {
+    stable_hash(plural)
 }

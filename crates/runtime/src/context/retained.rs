@@ -8,7 +8,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::applied::Applied;
 use super::conditions::ConditionHistory;
 use super::expect::Expectation;
-use super::prune::PruneHistory;
 use crate::cluster::{Cache, Interest, Projection, Registration};
 use crate::hash::HashMap;
 use crate::hash::stable_hash;
@@ -29,7 +28,6 @@ pub(super) struct Parts {
     pub(super) expectations: Vec<Expectation>,
     pub(super) operation: Option<AbortOnDropHandle<()>>,
     pub(super) conditions: Option<Box<ConditionHistory>>,
-    pub(super) prunes: Option<Box<PruneHistory>>,
 }
 
 impl Retained {

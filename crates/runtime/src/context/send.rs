@@ -68,18 +68,23 @@ impl Reconcile {
         outcome
     }
 
-    /// Sends a write that needs no resourceVersion, but first tries it with the one that was seen. Only a write with that
-    /// precondition lets the key know its own event, and lets the reconcile go on to write its object's status.
-    pub(super) async fn send_optimistically(self: &Arc<Self>, write: Write, seen_version: Option<String>) -> Outcome {
-        if let Some(resource_version) = seen_version.clone() {
-            let precondition =
-                Precondition::Version { uid: write.precondition.uid().map(Into::into), resource_version };
-            match self.send(Write { precondition, ..write.clone() }, Hints::default()).await {
+    /// Sends a write that needs no resourceVersion, but first tries it with the precondition that the object is as it
+    /// was `seen`. Only such a write lets the key know its own event, and lets the reconcile go on to write its
+    /// object's status. Also gives the precondition with which the outcome was reached.
+    pub(super) async fn send_optimistically(
+        self: &Arc<Self>,
+        write: Write,
+        seen: Option<Precondition>,
+    ) -> (Outcome, Precondition) {
+        let seen_version = seen.as_ref().and_then(Precondition::resource_version).map(Into::into);
+        if let Some(seen) = seen {
+            match self.send(Write { precondition: seen.clone(), ..write.clone() }, Hints::default()).await {
                 Outcome::Conflict(_) => {}
-                outcome => return outcome,
+                outcome => return (outcome, seen),
             }
         }
-        self.send(write, Hints { seen_version, generated: None }).await
+        let required = write.precondition.clone();
+        (self.send(write, Hints { seen_version, generated: None }).await, required)
     }
 
     /// The latest resourceVersion of an object that this reconcile knows of without a request.

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::api::{Patch, PatchParams};
+use kube_lookout::Action;
 use kube_lookout::context::{Manifest, Target};
-use kube_lookout::controller::Cleanup;
-use kube_lookout::{Action, Controller};
 use kube_lookout_testkit::eventually;
 use kube_lookout_testkit::proxy::Fault;
 use serde_json::json;
@@ -119,26 +118,103 @@ async fn the_order_does_not_matter_and_a_reconcile_that_fails_prunes_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_child_that_is_applied_only_while_none_is_listed_does_not_loop() {
+async fn a_child_that_is_applied_only_while_none_is_listed_outlives_a_restart_and_an_edit() {
     let reconcile = async |_, cx: Cx| {
         if cx.children::<Secret>().await?.is_empty() {
-            let held = json!({"metadata": {"name": "data", "finalizers": ["test.example/protection"]}});
-            cx.apply_child(Manifest::<Secret>::partial(held)).await?;
+            cx.apply_child(password()).await?;
         }
         cx.prune::<Secret>().await?;
         Ok(Action::done())
     };
-    // It is deleted in two steps, as a PersistentVolumeClaim is.
-    let protection = Controller::new("protection", async |_: Arc<Secret>, _| anyhow::Ok(Action::done()));
-    let protection = protection.finalizer("test.example/protection", async |_, _| Ok(Cleanup::Done));
     let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
-    let _protection = rig.operator(|manager| manager.add(protection)).await;
-    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
-    eventually(false, async || logged(&["is applied again", rig.kubectl.namespace()]).is_empty()).await;
+    let start = async || rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    let operator = start().await;
     pokes.settle(&rig, "gadget a").await;
-    assert_eq!(rig.deleted(), ["secrets/data"]);
+    let first = rig.read("secret password", "{.data.password}");
+    drop(operator);
+    let _operator = start().await;
+    pokes.settle(&rig, "gadget a").await;
+    rig.resize(2);
+    pokes.settle(&rig, "gadget a").await;
+    assert_eq!((rig.deleted(), rig.read("secret password", "{.data.password}")), (vec![], first));
     pokes.assert_at_rest(&rig, "gadget a").await;
-    rig.has("secrets", "data").await;
+}
+
+fn password() -> Manifest<Secret> {
+    let generated = fastrand::u64(..).to_string();
+    Manifest::partial(json!({"metadata": {"name": "password"}, "stringData": {"password": generated}}))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_list_spares_a_generated_child_even_after_a_rotation_but_not_the_child_beside_it() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        cx.prune::<Secret>().await?;
+        let rotates = gadget.spec.size == 2;
+        let is_wanted = gadget.spec.size < 4;
+        if rotates || (is_wanted && cx.children::<Secret>().await?.iter().all(|child| child.name() != "password")) {
+            cx.apply_child(password()).await?;
+        }
+        if gadget.spec.size < 3 {
+            cx.apply_child(secret("tls")).await?;
+        }
+        Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    for size in [1, 2, 3] {
+        rig.resize(size);
+        pokes.settle(&rig, "gadget a").await;
+    }
+    assert_eq!(rig.deleted(), ["secrets/tls"]);
+    // This reconcile makes no list.
+    rig.resize(4);
+    rig.has("secrets", "").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn children_that_are_all_applied_only_while_some_are_missing_stay() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        let api = kube::Api::<Secret>::namespaced(cx.client(), cx.object().namespace());
+        if api.list(&Default::default()).await?.items.len() < gadget.spec.size as usize {
+            for number in 0..gadget.spec.size {
+                cx.apply_child(secret(&format!("member-{number}"))).await?;
+            }
+        }
+        cx.prune::<Secret>().await?;
+        Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(1).await, Pokes::default());
+    let _operator = rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    for size in [1, 2] {
+        rig.resize(size);
+        pokes.settle(&rig, "gadget a").await;
+    }
+    assert_eq!(rig.deleted(), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reconciler_that_lists_its_children_first_prunes_them_down_to_none_even_after_a_restart() {
+    let reconcile = async |gadget: Arc<Gadget>, cx: Cx| {
+        cx.children::<Secret>().await?;
+        for number in 0..gadget.spec.size {
+            cx.apply_child(secret(&format!("member-{number}"))).await?;
+        }
+        cx.prune::<Secret>().await?;
+        Ok(Action::done())
+    };
+    let (rig, pokes) = (Rig::with_gadget(2).await, Pokes::default());
+    let start = async || rig.operator(|manager| manager.add(pokes.controller("test", reconcile))).await;
+    let operator = start().await;
+    // The annotation goes with no further event.
+    rig.has("secrets", "member-0 member-1").await;
+    eventually(String::new(), async || rig.read("secrets", "{.items[*].metadata.annotations}")).await;
+    rig.resize(1);
+    rig.has("secrets", "member-0").await;
+    pokes.assert_at_rest(&rig, "gadget a").await;
+    drop(operator);
+    rig.resize(0);
+    let _operator = start().await;
+    rig.has("secrets", "").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `kind API_VERSION KIND STRUCT` | A kind, and the struct that describes it |
 //! | `type STRUCT [atomic]` | A struct, whose fields follow |
-//! | `  NAME PRESENCE TYPE [OPTION]...` | A field. `TYPE` is a scalar or a struct, after any of `list:`, `map:`, `or:` |
+//! | `  NAME PRESENCE TYPE [OPTION]...` | A field. `TYPE` is a scalar or struct, after any `list:`, `map:` or `or:` |
 //!
 //! The options for server-side apply are `atomic`, `set` and `keys={"KEY":DEFAULT}`. Those for strategic merge patches
 //! are `merge=KEY` and `replace`.
