@@ -1,4 +1,6 @@
-//! A [`Source`] whose every answer is given by the test.
+//! A [`Source`] whose every answer is given by the test, for bytes and timings that no server would send.
+//!
+//! For an ordinary server, use the one [in memory](crate::server).
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::ConfigMap;

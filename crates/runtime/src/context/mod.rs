@@ -37,7 +37,7 @@ pub(crate) use self::identity::{Identity, Names};
 pub use self::manifest::Manifest;
 pub use self::patch::Patching;
 use self::read::Reading;
-pub(crate) use self::reconcile::{LeaseScope, Reconcile};
+pub(crate) use self::reconcile::{Applies, LeaseScope, Reconcile};
 pub(crate) use self::retained::Retained;
 pub use self::slow_start::slow_start;
 pub(crate) use self::trail::Trail;

@@ -34,6 +34,10 @@ pub(crate) struct LeaseScope {
     pub(crate) shard_namespace: Option<String>,
 }
 
+/// A key's record of its applies, apart from the key.
+#[derive(Default)]
+pub(crate) struct Applies(crate::hash::HashMap<u64, (super::applied::Applied, u64)>);
+
 /// A reconcile's access to one cluster. Those to the clusters of a fleet share its [`Calls`].
 pub(crate) struct Reconcile {
     pub(crate) controller: Arc<Identity>,
@@ -118,6 +122,13 @@ impl Reconcile {
         key.state().end(Ending::Cancelled, Instant::now());
         let lease = LeaseScope { term, shard_namespace: None };
         Self::begin(controller, Arc::new(Retained::new(key)), lease, &started, false)
+    }
+
+    /// Exchanges the record of applies, which is how one standalone reconcile hands it to the next.
+    pub(crate) fn swap_applies(&self, applies: &mut Applies) {
+        let mut retained = self.retained.lock();
+        std::mem::swap(&mut retained.applied, &mut applies.0);
+        retained.applied.values_mut().for_each(|(_, used)| *used = self.number.wrapping_sub(1));
     }
 
     pub(crate) fn key(&self) -> &Arc<Key> {

@@ -18,8 +18,8 @@ use self::run::Work;
 pub use self::signals::stop_signal;
 use crate::admin::{Admin, why_not_live};
 pub use crate::cluster::Caching;
-use crate::cluster::{Cluster, Error, Extent, Kind};
-use crate::context::{Identity, Names, Reconcile};
+use crate::cluster::{Cluster, ClusterId, Error, Extent, Kind, Terms};
+use crate::context::{Applies, Identity, Names, Reconcile};
 pub use crate::controller::error::RunError;
 use crate::controller::{Placement, ReconcileError, sync};
 use crate::election::Standing;
@@ -58,6 +58,15 @@ pub struct Manager {
     listener: Option<Listener>,
     controllers: Arc<Mutex<Vec<Names>>>,
     work: Mutex<Work>,
+}
+
+/// What [`Manager::reconcile_after`] keeps of one key from call to call.
+#[doc(hidden)]
+#[derive(Default)]
+#[allow(missing_debug_implementations)]
+pub struct EarlierApplies {
+    cluster: Option<ClusterId>,
+    applies: Applies,
 }
 
 /// Which replicas do some work that is no controller. Without an election, the two are the same.
@@ -239,12 +248,50 @@ impl Manager {
         state: S,
         reconciler: impl AsyncFnOnce(Arc<T>, Context<T, S>) -> Result<R, E>,
     ) -> Result<Option<Result<R, E>>, Error> {
+        self.reconcile_with(&mut Applies::default(), name, key, state, reconciler).await
+    }
+
+    /// [`reconcile_once`](Self::reconcile_once) on a new manager, which skips the applies that `earlier` calls for the
+    /// same key have made. It is for the test kit.
+    #[doc(hidden)]
+    pub async fn reconcile_after<T: Kind, S, R, E>(
+        mut self,
+        earlier: &mut EarlierApplies,
+        name: &str,
+        key: &ObjectKey,
+        state: S,
+        reconciler: impl AsyncFnOnce(Arc<T>, Context<T, S>) -> Result<R, E>,
+    ) -> Result<Option<Result<R, E>>, Error> {
+        // Applies are recorded under the identity of their cluster.
+        let Cluster { id, server, informers, terms, .. } = &*self.cluster;
+        let terms = Terms {
+            default_scope: terms.default_scope.clone(),
+            caching: terms.caching.clone(),
+            share: terms.share.clone(),
+            is_dry_run: terms.is_dry_run,
+        };
+        let mut cluster = Cluster::new(server.client.clone(), informers.clone(), terms);
+        cluster.id = *earlier.cluster.get_or_insert(*id);
+        self.cluster = Arc::new(cluster);
+        self.reconcile_with(&mut earlier.applies, name, key, state, reconciler).await
+    }
+
+    async fn reconcile_with<T: Kind, S, R, E>(
+        &self,
+        applies: &mut Applies,
+        name: &str,
+        key: &ObjectKey,
+        state: S,
+        reconciler: impl AsyncFnOnce(Arc<T>, Context<T, S>) -> Result<R, E>,
+    ) -> Result<Option<Result<R, E>>, Error> {
         let Some((object, reconcile)) = self.begin_once(name, key).await? else { return Ok(None) };
+        reconcile.swap_applies(applies);
         let result = reconciler(object, Context::new(reconcile.clone(), Arc::new(state))).await;
         if result.is_ok() {
             reconcile.finish().await?;
         }
         reconcile.end(result.is_ok()).await;
+        reconcile.swap_applies(applies);
         self.recorder.flush().await;
         Ok(Some(result))
     }

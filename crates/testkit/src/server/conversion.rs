@@ -17,6 +17,12 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 impl ApiServer {
     /// A stored object as `resource` serves it.
     pub(super) async fn present(&self, resource: &Resource, stored: Arc<Stored>) -> Result<Arc<Stored>> {
+        // As on the real server, a new claim is stored with no phase, so even a write that changes nothing is stored once.
+        if resource.is("", "persistentvolumeclaims") && stored.value["status"]["phase"].is_null() {
+            let mut claim = (*stored.value).clone();
+            resource.apply_defaults(&mut claim);
+            return Ok(Stored::new(claim, stored.revision));
+        }
         let newer_definition = match &resource.origin {
             Origin::Custom(definition) => Some(definition).filter(|definition| definition.revision > stored.revision),
             _ => None,

@@ -11,7 +11,7 @@ use super::failure::{Failure, Result};
 use super::json::{Json, is_terminating, set_condition, time};
 use super::kinds::{CUSTOM, DEFAULT, Generation, Strategy};
 use super::resource::{Origin, Resource, ScalePaths};
-use super::schema::{FieldError, Schema, Writer};
+use super::schema::{FieldError, Schema};
 use super::state::{SERVER, State};
 use super::store::ObjectId;
 
@@ -222,13 +222,7 @@ impl State {
         set_condition(&mut new, condition("NamesAccepted", "NoConflicts", "no conflicts found"), now);
         let established = condition("Established", "InitialNamesAccepted", "the initial names have been accepted");
         set_condition(&mut new, established, now);
-        if new != *old {
-            let api_version = old["apiVersion"].text();
-            let writer = Writer { manager: SERVER, api_version, subresource: "status", time: now, reset_fields: &[] };
-            Schema::built_in(api_version, old["kind"].text())
-                .inspect(|it| it.track_update(Some(&old), &mut new, &writer));
-            self.store.put(id, SERVER, new);
-        }
+        self.put_status(id, new, now);
     }
 
     /// Brings the catalog up to date. Watches of the old versions end, as on the real server.

@@ -97,14 +97,22 @@ impl Call<'_> {
                 self.review_deletion(Review::of_deletion(&resource, &old.value, options)).await?;
             }
 
-            let must_wait = self.is_held(&new) || new["metadata"]["deletionGracePeriodSeconds"].integer() > 0;
+            let must_wait = self.is_held(&new)
+                || new["metadata"]["deletionGracePeriodSeconds"].integer() > 0
+                || resource.is("", "namespaces") && !is_terminating(&old.value);
             // A pod that goes at once is first stored as terminating, and watches see both changes.
-            let is_stored =
-                must_wait || is_terminating(&new) && new["metadata"] != old.value["metadata"] && self.is_pod();
+            let is_stored = must_wait || self.is_pod() && is_graceful(&old.value);
+            // The real server loses the precondition when the policy takes away the last finalizer, and so refuses.
+            if !is_stored && self.is_held(&old.value) && options["preconditions"]["resourceVersion"].is_string() {
+                let current = old.value["metadata"]["resourceVersion"].text();
+                return Err(resource.precondition_failed(&id.name, "resourceVersion", "", current));
+            }
             let object = if is_stored { self.commit_change(id, new, &old).await? } else { Some(old) };
             let Some(object) = object else { continue };
-            if must_wait || self.commit_removal(id, &object) {
-                return Ok(Deletion { object, is_gone: !must_wait });
+            if must_wait {
+                return Ok(Deletion { object, is_gone: false });
+            } else if let Some(revision) = self.commit_removal(id, &object) {
+                return Ok(Deletion { object: Stored::at_revision((*object.value).clone(), revision), is_gone: true });
             }
         }
     }
@@ -121,10 +129,7 @@ impl Call<'_> {
                 let resource = &self.resource;
                 let name = metadata["name"].text();
                 if resource.is("", "namespaces") || definitions::is_definition(resource) {
-                    let cause = format!(
-                        "Precondition failed: {word} in precondition: {wanted}, {word} in object meta: {stored}"
-                    );
-                    return Err(resource.conflict(name, cause));
+                    return Err(resource.precondition_failed(name, key, wanted, stored));
                 }
                 let cause = format!(
                     "the {word} in the precondition ({wanted}) does not match the {word} in record ({stored}). The object \
@@ -190,6 +195,11 @@ impl Call<'_> {
             metadata.set("finalizers", finalizers);
         }
     }
+}
+
+/// Whether a pod's grace period has yet to begin or to end.
+fn is_graceful(pod: &Value) -> bool {
+    !is_terminating(pod) || pod["metadata"]["deletionGracePeriodSeconds"].integer() > 0
 }
 
 /// Marks an object as terminating, which counts as a new generation.

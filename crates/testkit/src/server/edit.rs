@@ -96,7 +96,9 @@ impl Call<'_> {
         };
         if !matches!(edit, Edit::Replace(_)) {
             self.decode(kind, &mut object).map_err(|cause| match edit {
-                Edit::Apply(_) => Failure::bad_request(cause),
+                Edit::Apply(_) => {
+                    Failure::new(500, "", format_args!("failed to convert new object to proper version: {cause}"))
+                }
                 _ => {
                     let mut errors = Errors::default();
                     errors.invalid("patch", &"".into(), cause);
@@ -106,6 +108,10 @@ impl Call<'_> {
         }
         if !matches!(edit, Edit::Apply(_)) {
             self.track_update(kind, live, &mut object);
+        } else if let Some(uid) = object["metadata"]["uid"].as_str().filter(|_| live.is_none()) {
+            let cause =
+                format!("uid mismatch: the provided object specified uid {uid}, and no existing object was found");
+            return Err(kind.conflict(&self.info.name, cause));
         }
         self.settle_namespace(&mut object)?;
         self.check_name(&object)?;
@@ -155,7 +161,9 @@ impl Call<'_> {
                 found => return Err(format!("the {key} in the data ({found}) is not the expected one ({expected})")),
             }
         }
-        let unknown = kind.schema().decode(object)?;
+        let schema = kind.schema();
+        let unknown =
+            if self.info.verb == Verb::Apply { schema.decode_applied(object) } else { schema.decode(object) }?;
         let complaints = unknown.iter().map(|path| format!("unknown field {path:?}"));
         match self.info.parameter("fieldValidation") {
             "Strict" if !unknown.is_empty() => {

@@ -11,11 +11,12 @@ use super::schema::FieldError;
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct Failure {
     pub(super) code: u16,
     pub(super) reason: String,
-    pub(crate) message: String,
+    pub(super) message: String,
     details: Box<Value>,
 }
 

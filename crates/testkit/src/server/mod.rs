@@ -109,16 +109,11 @@ impl ApiServer {
     pub fn client(&self, user: &str) -> kube::Client {
         let server = self.clone();
         let user = Arc::<str>::from(user);
-        let serve = move |request: http::Request<kube::client::Body>| {
+        client_of(move |request| {
             let server = server.clone();
             let user = user.clone();
-            async move {
-                let (head, body) = request.into_parts();
-                let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
-                Ok::<_, tower::BoxError>(server.handle(&user, request).await.map(Reply::into_body))
-            }
-        };
-        kube::Client::new(tower::service_fn(serve), "default")
+            async move { server.handle(&user, request).await }
+        })
     }
 
     /// Forgets the history, as etcd's compaction does. Older resourceVersions and continue tokens now get 410.
@@ -212,6 +207,23 @@ impl ApiServer {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
+}
+
+/// A client whose requests, each with its whole body, are answered by `serve`.
+pub(crate) fn client_of<F>(serve: impl Fn(http::Request<Bytes>) -> F + Send + Sync + 'static) -> kube::Client
+where
+    F: Future<Output = http::Response<Reply>> + Send + 'static,
+{
+    let serve = Arc::new(serve);
+    let service = move |request: http::Request<kube::client::Body>| {
+        let serve = serve.clone();
+        async move {
+            let (head, body) = request.into_parts();
+            let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
+            Ok::<_, tower::BoxError>(serve(request).await.map(Reply::into_body))
+        }
+    };
+    kube::Client::new(tower::service_fn(service), "default")
 }
 
 /// Posts a review to the router that [`Webhooks::into_router`] gives.

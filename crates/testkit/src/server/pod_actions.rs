@@ -26,12 +26,10 @@ impl Call<'_> {
         }
         loop {
             let old = self.load_pod().await?;
-            for (key, word) in [("uid", "UID"), ("resourceVersion", "ResourceVersion")] {
+            for key in ["uid", "resourceVersion"] {
                 let stored = old.value["metadata"][key].text();
                 if let Some(sent) = binding["metadata"][key].as_str().filter(|sent| *sent != stored) {
-                    let cause =
-                        format!("Precondition failed: {word} in precondition: {sent}, {word} in object meta: {stored}");
-                    return Err(self.resource.conflict(name, cause));
+                    return Err(self.resource.precondition_failed(name, key, sent, stored));
                 }
             }
             let spec = &old.value["spec"];
@@ -139,7 +137,7 @@ impl Call<'_> {
             condition.set("observedGeneration", observed);
             set_condition(&mut budget, condition, self.now);
         }
-        state.put(&id, self.user, budget);
+        state.put_status(&id, budget, self.now);
         Ok(())
     }
 }

@@ -132,6 +132,9 @@ impl Call<'_> {
             (Some(token), None) if token.revision < store.oldest_revision() => {
                 Err(Failure::expired("The provided continue parameter is too old to display a consistent list result."))
             }
+            (Some(token), None) if token.revision > store.revision() => {
+                Err(Failure::bad_request("the continue token is of a later revision"))
+            }
             (Some(token), None) => Ok(token.revision),
             (None, Some(asked)) if is_exact && asked < store.oldest_revision() => {
                 Err(Failure::expired("The resourceVersion for the provided list is too old."))

@@ -115,8 +115,11 @@ impl Resource {
     }
 
     pub(super) fn id(&self, namespace: &str, name: &str) -> ObjectId {
-        let group = if self.is("events.k8s.io", "events") { "" } else { &self.group };
-        ObjectId::new(group, &self.plural, namespace, name)
+        ObjectId::new(self.storage_group(), &self.plural, namespace, name)
+    }
+
+    fn storage_group(&self) -> &str {
+        if self.is("events.k8s.io", "events") { "" } else { &self.group }
     }
 
     pub(super) fn not_found(&self, name: &str) -> Failure {
@@ -127,12 +130,21 @@ impl Resource {
         Failure::conflict(&self.group, &self.plural, name, cause)
     }
 
+    /// `key` is `uid` or `resourceVersion`.
+    pub(super) fn precondition_failed(&self, name: &str, key: &str, wanted: &str, stored: &str) -> Failure {
+        let word = if key == "uid" { "UID" } else { "ResourceVersion" };
+        self.conflict(
+            name,
+            format_args!("Precondition failed: {word} in precondition: {wanted}, {word} in object meta: {stored}"),
+        )
+    }
+
     pub(super) fn forbidden(&self, name: &str, cause: impl fmt::Display) -> Failure {
         Failure::forbidden(&self.group, &self.plural, name, cause)
     }
 
     pub(super) fn invalid(&self, name: &str, errors: &[FieldError]) -> Failure {
-        Failure::invalid(&self.group, &self.kind, name, errors)
+        Failure::invalid(self.storage_group(), &self.kind, name, errors)
     }
 }
 

@@ -39,7 +39,14 @@ impl Call<'_> {
             }
             let mut old_scale = self.scale_of(&old.value, &paths);
             copy_owners_to_scale(&old.value, &replicas_path, &mut old_scale);
-            let mut scale = self.edited(&SCALE_KIND, &edit, Some(&old_scale))?;
+            let scale = self.edited(&SCALE_KIND, &edit, Some(&old_scale));
+            // Only a conflict with one of the owners comes before this failure.
+            let has_owners = !old_scale["metadata"]["managedFields"].is_null();
+            if matches!(edit, Edit::Apply(_)) && !self.resource.is_built_in() && (scale.is_ok() || !has_owners) {
+                let message = "the real server, too, cannot apply to the scale subresource of a custom resource";
+                return Err(Failure::new(500, "", message));
+            }
+            let mut scale = scale?;
             self.admit(&SCALE_KIND, &mut scale, Some(&old_scale)).await?;
             if self.resource.is_built_in() {
                 let mut errors = Errors::default();

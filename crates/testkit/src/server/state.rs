@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::access::Authorizer;
 use super::catalog::Catalog;
 use super::json::{Json, time};
-use super::schema::Writer;
-use super::store::{ObjectId, Store};
+use super::schema::{Schema, Writer};
+use super::store::{ObjectId, Store, Stored};
 
 /// The user and the field manager of the server's own writes.
 pub(super) const SERVER: &str = "kube-apiserver";
@@ -83,7 +83,7 @@ impl State {
     }
 
     /// Stores an object, with what follows from that.
-    pub(super) fn put(&mut self, id: &ObjectId, user: &str, object: Value) -> Arc<super::store::Stored> {
+    pub(super) fn put(&mut self, id: &ObjectId, user: &str, object: Value) -> Arc<Stored> {
         let stored = self.store.put(id, user, object);
         self.follow_definitions(id);
         stored
@@ -93,6 +93,15 @@ impl State {
     pub(super) fn remove(&mut self, id: &ObjectId, user: &str) {
         self.store.remove(id, user);
         self.follow_definitions(id);
+    }
+
+    /// Stores a status that the server itself has written.
+    pub(super) fn put_status(&mut self, id: &ObjectId, mut new: Value, now: Timestamp) {
+        let Some(old) = self.store.get(id).map(|stored| &*stored.value).filter(|old| **old != new) else { return };
+        let api_version = old["apiVersion"].text();
+        let writer = Writer { manager: SERVER, api_version, subresource: "status", time: now, reset_fields: &[] };
+        Schema::built_in(api_version, old["kind"].text()).inspect(|it| it.track_update(Some(old), &mut new, &writer));
+        self.store.put(id, SERVER, new);
     }
 
     fn install(&mut self, mut object: Value) {

@@ -68,23 +68,17 @@ impl Call<'_> {
             Edit::Apply(_) => true,
             _ => false,
         };
-        if !may_create || !self.info.subresource.is_empty() {
+        // The real server also creates a Service through its status subresource, and gives that one no cluster IP.
+        if !may_create || !self.info.subresource.is_empty() && !resource.is("", "services") {
             return Err(resource.not_found(name));
         }
         let mut object = self.edited(&resource, edit, None)?;
         if let Some(uid) = object["metadata"]["uid"].as_str() {
-            return Err(match edit {
-                Edit::Replace(_) => self.uid_conflict(uid, ""),
-                _ => resource.conflict(
-                    name,
-                    format_args!(
-                        "uid mismatch: the provided object specified UID {uid}, and no existing object was found"
-                    ),
-                ),
-            });
+            return Err(resource.precondition_failed(name, "uid", uid, ""));
         }
         authorize(self.server, self.user, self.info, Verb::Create)?;
-        for key in ["resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds"] {
+        let resource_version = (!self.is_dry_run).then_some("resourceVersion");
+        for key in ["deletionTimestamp", "deletionGracePeriodSeconds"].into_iter().chain(resource_version) {
             object["metadata"].unset(key);
         }
         self.insert(object).await
@@ -104,7 +98,9 @@ impl Call<'_> {
         if resource.is("batch", "jobs") && self.came_without_labels {
             kinds::job::take_template_labels(&mut object);
         }
-        (resource.strategy.allocate)(&mut self.server.state(), &mut object, None)?;
+        if self.info.subresource.is_empty() {
+            (resource.strategy.allocate)(&mut self.server.state(), &mut object, None)?;
+        }
         self.validate(&object, None)?;
         self.validate_by_webhooks(Review::of_write(&resource, &object, None)).await?;
         if !matches!(object["metadata"]["resourceVersion"].text(), "" | "0") && !self.is_dry_run {
@@ -141,14 +137,11 @@ impl Call<'_> {
     pub(super) fn check_uid(&self, sent: &Value, stored: &Value) -> Result<()> {
         let stored = stored["metadata"]["uid"].text();
         match sent["metadata"]["uid"].as_str() {
-            Some(sent) if sent != stored => Err(self.uid_conflict(sent, stored)),
+            Some(sent) if sent != stored => {
+                Err(self.resource.precondition_failed(&self.info.name, "uid", sent, stored))
+            }
             _ => Ok(()),
         }
-    }
-
-    pub(super) fn uid_conflict(&self, sent: &str, stored: &str) -> Failure {
-        let cause = format!("Precondition failed: UID in precondition: {sent}, UID in object meta: {stored}");
-        self.resource.conflict(&self.info.name, cause)
     }
 
     /// Checks the resourceVersion, restores what this endpoint may not change, and validates the result.
@@ -224,6 +217,9 @@ impl Call<'_> {
         if !errors.0.is_empty() {
             return Err(self.resource.invalid(object["metadata"]["name"].text(), &errors.0));
         }
+        if let Some(old) = old.filter(|_| self.resource.is("", "persistentvolumeclaims")) {
+            kinds::volumes::check_expansion(&self.server.state(), object, old)?;
+        }
         self.refuse_escalation(object)
     }
 
@@ -234,14 +230,12 @@ impl Call<'_> {
         if let Some(old) = old {
             errors.metadata_update(object, old);
         }
+        if strategy.finalizers_need_domain {
+            errors.finalizer_domains("metadata.finalizers", &object["metadata"]["finalizers"]);
+        }
         match old.filter(|_| self.info.subresource == "status") {
             Some(old) => (strategy.validate_status)(object, old, &mut errors),
-            None => {
-                if strategy.finalizers_need_domain {
-                    errors.finalizer_domains("metadata.finalizers", &object["metadata"]["finalizers"]);
-                }
-                (strategy.validate)(object, old, &mut errors);
-            }
+            None => (strategy.validate)(object, old, &mut errors),
         }
         errors.0.extend(self.resource.schema().validate(object, old));
         self.validate_scale_paths(object, &mut errors);
@@ -255,7 +249,7 @@ impl Call<'_> {
             && old.value["metadata"]["deletionGracePeriodSeconds"].integer() == 0
             && !self.is_held(&new);
         if is_released {
-            return Ok(self.commit_removal(&id, old).then(|| Stored::new(new, old.revision)));
+            return Ok(self.commit_removal(&id, old).map(|_| Stored::new(new, old.revision)));
         }
         self.commit_change(&id, new, old).await
     }
@@ -283,30 +277,15 @@ impl Call<'_> {
         self.present(stored).await.map(Some)
     }
 
-    /// `false` if `old` is no longer current.
-    pub(super) fn commit_removal(&self, id: &ObjectId, old: &Stored) -> bool {
+    /// Gives the revision of the removal. `None` if `old` is no longer current.
+    pub(super) fn commit_removal(&self, id: &ObjectId, old: &Stored) -> Option<u64> {
         let mut state = self.server.state();
-        let is_current = state.store.get(id).is_some_and(|current| current.revision == old.revision);
-        if is_current && !self.is_dry_run {
-            state.remove(id, self.user);
+        state.store.get(id).filter(|current| current.revision == old.revision)?;
+        if self.is_dry_run {
+            return Some(old.revision);
         }
-        is_current
-    }
-}
-
-impl Generation {
-    fn advances(self, new: &Value, old: &Value) -> bool {
-        match self {
-            Self::Never => false,
-            Self::Spec => new["spec"] != old["spec"],
-            Self::SpecAndAnnotations => {
-                new["spec"] != old["spec"] || new["metadata"]["annotations"] != old["metadata"]["annotations"]
-            }
-            Self::AllButMetadata => {
-                let differs =
-                    |a: &Value, b: &Value| a.members().any(|(key, it)| key != "metadata" && b.get(key) != Some(it));
-                differs(new, old) || differs(old, new)
-            }
-        }
+        let revision = state.store.revision() + 1;
+        state.remove(id, self.user);
+        Some(revision)
     }
 }

@@ -4,3 +4,4 @@ mod control_plane;
 mod fixture;
 mod nodes;
 mod proxy;
+mod server;

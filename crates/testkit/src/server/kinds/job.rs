@@ -1,7 +1,7 @@
 //! Jobs and CronJobs.
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{DEFAULT, Dependents, Generation, Strategy, pod_spec};
 use crate::server::checks::Errors;
@@ -121,6 +121,9 @@ fn validate(job: &Value, old: Option<&Value>, errors: &mut Errors) {
                 Some(_) => errors.invalid(field, labels, format_args!("must be '{}'", expected.text())),
                 None => errors.required(field, &format!("must be '{}'", expected.text())),
             }
+        }
+        if !selects(&spec["selector"], &json!({"metadata": {"labels": Value::from_iter(generated_labels(job))}})) {
+            errors.invalid("spec.selector", &spec["selector"], "`selector` not auto-generated");
         }
     }
     let Some(old) = old else { return };

@@ -18,6 +18,7 @@ use serde_json::Value;
 
 use super::checks::{Errors, Format};
 use super::failure::Result;
+use super::json::Json;
 use super::state::State;
 
 /// The functions are in the order in which a write calls them. An `Option<&Value>` is the old object of an update.
@@ -54,6 +55,27 @@ pub(super) enum Generation {
     Spec,
     SpecAndAnnotations,
     AllButMetadata,
+    LabelsAndAllButMetadata,
+}
+
+impl Generation {
+    pub(super) fn advances(self, new: &Value, old: &Value) -> bool {
+        match self {
+            Self::Never => false,
+            Self::Spec => new["spec"] != old["spec"],
+            Self::SpecAndAnnotations => {
+                new["spec"] != old["spec"] || new["metadata"]["annotations"] != old["metadata"]["annotations"]
+            }
+            Self::LabelsAndAllButMetadata => {
+                new["metadata"]["labels"] != old["metadata"]["labels"] || Self::AllButMetadata.advances(new, old)
+            }
+            Self::AllButMetadata => {
+                let differs =
+                    |a: &Value, b: &Value| a.members().any(|(key, it)| key != "metadata" && b.get(key) != Some(it));
+                differs(new, old) || differs(old, new)
+            }
+        }
+    }
 }
 
 /// What a delete with no propagation policy asks for.
@@ -86,7 +108,6 @@ pub(super) const DEFAULT: Strategy = Strategy {
 };
 
 pub(super) static CUSTOM: Strategy = Strategy {
-    ignored_by_status: &[&["metadata"], &["spec"]],
     generation: Generation::AllButMetadata,
     finalizers_need_domain: false,
     needs_resource_version: true,

@@ -71,7 +71,7 @@ pub(in crate::server) static ENDPOINT_SLICE: Strategy = Strategy {
         errors.present("addressType", &slice["addressType"]);
         old.inspect(|old| errors.immutable(slice, old, &["addressType"]));
     },
-    generation: Generation::AllButMetadata,
+    generation: Generation::LabelsAndAllButMetadata,
     ..DEFAULT
 };
 

@@ -160,6 +160,14 @@ fn prepare_status(pod: &mut Value, old: &Value, _: Timestamp) {
 fn validate(pod: &Value, old: Option<&Value>, errors: &mut Errors) {
     pod_spec::validate("spec", &pod["spec"], &[], errors);
     let spec = &pod["spec"];
+    for (volume_index, volume) in spec["volumes"].items().iter().enumerate() {
+        for (index, source) in volume["projected"]["sources"].items().iter().enumerate() {
+            if !source["serviceAccountToken"].is_null() && spec["serviceAccountName"].is_null() {
+                let field = format!("spec.volumes[{volume_index}].projected.sources[{index}].serviceAccountToken");
+                errors.forbidden(field, "must not be specified when serviceAccountName is not set");
+            }
+        }
+    }
     let Some(old) = old.map(|old| &old["spec"]) else {
         if !spec["nodeName"].is_null() && !spec["schedulingGates"].is_null() {
             errors.forbidden("spec.nodeName", "cannot be set until all schedulingGates have been cleared");
@@ -178,8 +186,16 @@ fn validate(pod: &Value, old: Option<&Value>, errors: &mut Errors) {
         rest.each_mut(key).zip(old[key].items()).for_each(|(container, old)| container.copy_from(old, "image"));
     }
     let deadline = &spec["activeDeadlineSeconds"];
-    if old["activeDeadlineSeconds"].as_i64().is_some_and(|old| deadline.as_i64().is_none_or(|new| new > old)) {
-        return errors.invalid("spec.activeDeadlineSeconds", deadline, "must be less than or equal to previous value");
+    match (deadline.as_i64(), old["activeDeadlineSeconds"].as_i64()) {
+        (Some(new), Some(old)) if new > old => {
+            return errors.invalid(
+                "spec.activeDeadlineSeconds",
+                deadline,
+                "must be less than or equal to previous value",
+            );
+        }
+        (None, Some(_)) => errors.invalid("spec.activeDeadlineSeconds", deadline, "must not be removed once it is set"),
+        _ => {}
     }
     let is_kept = |old: &Value| {
         spec["tolerations"]

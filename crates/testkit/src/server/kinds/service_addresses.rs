@@ -81,23 +81,29 @@ fn allocate_address(
     random: &mut fastrand::Rng,
     errors: &mut Errors,
 ) -> Result<()> {
-    let wants_ipv6 = spec["ipFamilies"].has("IPv6") || spec["ipFamilyPolicy"] == "RequireDualStack";
-    if wants_ipv6 && spec["clusterIP"] != "None" && old["clusterIP"] != "None" {
-        return Err(Failure::unmodelled("IPv6 and dual-stack Services"));
-    }
     spec.set_default("clusterIP", old["clusterIP"].clone());
-    if spec["clusterIP"].is_null() {
+    // A headless Service with no selector has endpoints of any family. The cluster itself has only IPv4.
+    let is_open = spec["clusterIP"] == "None" && spec["selector"].is_null();
+    if !is_open {
+        if spec["ipFamilyPolicy"] == "RequireDualStack" {
+            let detail = "this cluster is not configured for dual-stack services";
+            errors.invalid("spec.ipFamilyPolicy", &spec["ipFamilyPolicy"], detail);
+        }
+        for (index, family) in spec["ipFamilies"].items().iter().enumerate().filter(|(_, family)| *family == "IPv6") {
+            errors.invalid(format_args!("spec.ipFamilies[{index}]"), family, "not configured on this cluster");
+        }
+    }
+    if !old.is_null() && has_cluster_ip(old) {
+        // An address is allocated only when a Service first needs one.
+    } else if spec["clusterIP"].is_null() {
         spec.set("clusterIP", Ipv4Addr::from_bits(pool.take_any(random)? as u32).to_string());
-    } else if spec["clusterIP"] != "None" && old["clusterIP"].is_null() {
+    } else if spec["clusterIP"] != "None" {
         let taken = address(&spec["clusterIP"]).ok_or("is not a valid IP address").and_then(|it| pool.take(it));
         if let Err(problem) = taken {
             errors.invalid("spec.clusterIPs", &spec["clusterIP"], format_args!("the provided IP {problem}"));
         }
     }
-    spec.set("clusterIPs", json!([spec["clusterIP"]]));
-    // A headless Service with no selector has endpoints of any family.
-    let is_open = spec["clusterIP"] == "None" && spec["selector"].is_null();
-    spec.set_default("ipFamilyPolicy", old["ipFamilyPolicy"].clone());
+    spec.set("clusterIPs", Vec::from_iter(spec.get("clusterIP").cloned()));
     spec.set_default("ipFamilyPolicy", if is_open { "RequireDualStack" } else { "SingleStack" });
     let has_both = is_open && spec["ipFamilyPolicy"] != "SingleStack";
     spec.set("ipFamilies", if has_both { json!(["IPv4", "IPv6"]) } else { json!(["IPv4"]) });

@@ -29,10 +29,7 @@ const VOLUME_SETTINGS: [&str; 9] = [
 pub(in crate::server) static CLAIM: Strategy = Strategy {
     apply_defaults: default_claim,
     admit: admit_claim,
-    prepare: |claim, old, _| {
-        if old.is_none() {
-            claim["status"].set("phase", "Pending");
-        }
+    prepare: |claim, _, _| {
         let spec = &mut claim["spec"];
         spec.set_default("dataSourceRef", spec["dataSource"].clone());
         if spec["dataSourceRef"]["namespace"].is_null() {
@@ -112,33 +109,24 @@ fn requested(claim: &Value) -> f64 {
 
 fn admit_claim(state: &State, claim: &mut Value, old: Option<&Value>) -> Result<()> {
     protect(claim, old, "kubernetes.io/pvc-protection");
-    let mut classes = state.store.values("storage.k8s.io", "storageclasses", "");
-    match old {
-        None if class_name(claim).is_none() => {
-            let is_default = |class: &&Value| {
-                class["metadata"]["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true"
-            };
-            let newest =
-                classes.filter(is_default).min_by_key(|it| Reverse(it["metadata"]["creationTimestamp"].text()));
-            claim["spec"].set("storageClassName", newest.map(|class| class["metadata"]["name"].clone()));
-        }
-        Some(old) if requested(claim) > requested(old) => {
-            let forbidden =
-                |cause| Failure::forbidden("", "persistentvolumeclaims", old["metadata"]["name"].text(), cause);
-            if old["status"]["phase"] != "Bound" {
-                return Err(forbidden("Only bound persistent volume claims can be expanded"));
-            }
-            let is_its_class = |class: &Value| [old, claim].map(class_name) == [class["metadata"]["name"].as_str(); 2];
-            if !classes.any(|class| is_its_class(class) && class["allowVolumeExpansion"] == true) {
-                return Err(forbidden(
-                    "only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must \
-                     support resize",
-                ));
-            }
-        }
-        _ => {}
+    if old.is_none() && class_name(claim).is_none() {
+        let classes = state.store.values("storage.k8s.io", "storageclasses", "").map(|class| &class["metadata"]);
+        let defaults = classes.filter(|it| it["annotations"]["storageclass.kubernetes.io/is-default-class"] == "true");
+        let newest = defaults.min_by_key(|class| Reverse(class["creationTimestamp"].text()));
+        claim["spec"].set("storageClassName", newest.map(|class| class["name"].clone()));
     }
     Ok(())
+}
+
+/// The PersistentVolumeClaimResize plugin, which runs after validation.
+pub(in crate::server) fn check_expansion(state: &State, claim: &Value, old: &Value) -> Result<()> {
+    let class = class_name(old).and_then(|name| state.store.find("storage.k8s.io", "storageclasses", "", name));
+    if requested(claim) <= requested(old) || class.map_or(state.is_fixture, |it| it["allowVolumeExpansion"] == true) {
+        return Ok(());
+    }
+    let cause = "only dynamically provisioned pvc can be resized and the storageclass that provisions the pvc must \
+                 support resize";
+    Err(Failure::forbidden("", "persistentvolumeclaims", old["metadata"]["name"].text(), cause))
 }
 
 fn validate_access(path: &str, spec: &Value, errors: &mut Errors) {
@@ -192,6 +180,9 @@ fn validate_volume(volume: &Value, old: Option<&Value>, errors: &mut Errors) {
     if spec["capacity"].is_null() {
         errors.required("spec.capacity", "");
     }
+    if !spec["capacity"].members().map(|(name, _)| name).eq(["storage"]) {
+        errors.one_of("spec.capacity", &spec["capacity"].to_string().into(), &["storage"]);
+    }
     let source = |spec: &Value| {
         Value::from_iter(
             spec.members()
@@ -202,6 +193,7 @@ fn validate_volume(volume: &Value, old: Option<&Value>, errors: &mut Errors) {
     if source(spec) == json!({}) {
         errors.required("spec", "must specify a volume type");
     }
+    spec.get("hostPath").inspect(|source| _ = errors.present("spec.hostPath.path", &source["path"]));
     let Some(old) = old else { return };
     if source(spec) != source(&old["spec"]) {
         errors.forbidden("spec.persistentvolumesource", "spec.persistentvolumesource is immutable after creation");

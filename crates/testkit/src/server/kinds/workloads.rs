@@ -6,6 +6,7 @@ use super::{DEFAULT, Dependents, Generation, Strategy, pod_spec, volumes};
 use crate::server::checks::{Errors, Format};
 use crate::server::json::{Json, label_selector, selects};
 
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 const WORKLOAD: Strategy = Strategy { generation: Generation::Spec, validate_status: validate_counts, ..DEFAULT };
 
 pub(in crate::server) static DEPLOYMENT: Strategy = Strategy {
@@ -16,12 +17,8 @@ pub(in crate::server) static DEPLOYMENT: Strategy = Strategy {
     ..WORKLOAD
 };
 
-pub(in crate::server) static REPLICA_SET: Strategy = Strategy {
-    apply_defaults: |set| default_replicas(&mut set["spec"]),
-    validate: validate_workload,
-    selectable_fields: &["status.replicas"],
-    ..WORKLOAD
-};
+pub(in crate::server) static REPLICA_SET: Strategy =
+    Strategy { apply_defaults: |set| default_replicas(&mut set["spec"]), validate: validate_workload, ..WORKLOAD };
 
 pub(in crate::server) static STATEFUL_SET: Strategy = Strategy {
     apply_defaults: default_stateful_set,
@@ -33,10 +30,10 @@ pub(in crate::server) static STATEFUL_SET: Strategy = Strategy {
 pub(in crate::server) static DAEMON_SET: Strategy = Strategy {
     apply_defaults: default_daemon_set,
     prepare: |set, old, _| {
-        const KEY: &str = "deprecated.daemonset.template.generation";
-        let before = old.map_or(0, |old| old["metadata"]["annotations"][KEY].text().parse().unwrap_or(0_u32));
+        let before =
+            old.map_or(0, |old| old["metadata"]["annotations"][TEMPLATE_GENERATION].text().parse().unwrap_or(0_u32));
         let has_changed = old.is_none_or(|old| old["spec"]["template"] != set["spec"]["template"]);
-        set["metadata"]["annotations"].set(KEY, before.saturating_add(has_changed.into()).to_string());
+        set["metadata"]["annotations"].set(TEMPLATE_GENERATION, before.saturating_add(has_changed.into()).to_string());
     },
     validate: validate_workload,
     ..WORKLOAD
@@ -96,6 +93,7 @@ fn default_deployment(deployment: &mut Value) {
 }
 
 fn default_daemon_set(set: &mut Value) {
+    set["metadata"]["annotations"].set_default(TEMPLATE_GENERATION, "0");
     let spec = &mut set["spec"];
     pod_spec::apply_defaults(&mut spec["template"]["spec"]);
     default_rolling_update(&mut spec["updateStrategy"], 1.into(), 0.into());

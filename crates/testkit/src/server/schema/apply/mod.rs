@@ -90,10 +90,9 @@ pub(super) fn apply(
 
     let changes = writer.changes(schema, &live, &merged);
     if !force {
-        refuse_conflicts(&owners, &changes.written)?;
+        refuse_conflicts(&owners, &changes)?;
     }
-    owners.disown(&changes.written);
-    owners.disown(&changes.removed);
+    changes.disown(&mut owners);
     fields.subtract(&UNOWNED);
     let mut entry = writer.entry(fields);
     if merged == *live {
@@ -124,9 +123,9 @@ pub(super) fn track_update(schema: &Schema, live: Option<&Value>, new: &mut Valu
 }
 
 fn record_update(schema: &Schema, old: &Value, new: &Value, owners: &mut Owners, writer: &Writer) {
-    let mut changes = writer.changes(schema, old, new);
-    owners.disown(&changes.written);
-    owners.disown(&changes.removed);
+    let changes = writer.changes(schema, old, new);
+    changes.disown(owners);
+    let mut changes = changes.counted;
     changes.written.subtract(&UNOWNED);
     if !changes.written.is_empty() {
         let updater = writer.owner(Operation::Update { api_version: writer.api_version.into() });
@@ -158,11 +157,11 @@ fn check_config(schema: &Schema, config: &Value, writer: &Writer) -> Result<(), 
     Err(format!("failed to create typed patch object ({namespace}/{name}; {group_version}, Kind={kind}): {problems}"))
 }
 
-fn refuse_conflicts(others: &Owners, written: &FieldSet) -> Result<(), ApplyError> {
+fn refuse_conflicts(others: &Owners, changes: &WriterChanges) -> Result<(), ApplyError> {
     let mut causes = Vec::new();
     let mut lines = Vec::new();
     for (owner, entry) in &others.0 {
-        let paths = written.intersection(&entry.fields).paths();
+        let paths = changes.for_entry(entry).written.intersection(&entry.fields).paths();
         if !paths.is_empty() {
             lines.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));
         }
@@ -178,6 +177,29 @@ fn refuse_conflicts(others: &Owners, written: &FieldSet) -> Result<(), ApplyErro
     Err(ApplyError::Conflicts { message, causes })
 }
 
+/// What a write changes. As on the real server, the fields that its endpoint ignores are left out only for the owners
+/// that used the same API version.
+struct WriterChanges<'a> {
+    api_version: &'a str,
+    counted: Changes,
+    all: Changes,
+}
+
+impl WriterChanges<'_> {
+    fn for_entry(&self, entry: &Entry) -> &Changes {
+        if entry.api_version == self.api_version { &self.counted } else { &self.all }
+    }
+
+    fn disown(&self, owners: &mut Owners) {
+        owners.0.retain(|_, entry| {
+            let changes = self.for_entry(entry);
+            entry.fields.subtract(&changes.written);
+            entry.fields.subtract(&changes.removed);
+            !entry.fields.is_empty()
+        });
+    }
+}
+
 impl Writer<'_> {
     fn owner(&self, operation: Operation) -> Owner {
         let manager = if self.manager.is_empty() { "unknown" } else { self.manager };
@@ -188,11 +210,12 @@ impl Writer<'_> {
         Entry { api_version: self.api_version.into(), time: Some(format!("{:.0}", self.time)), fields }
     }
 
-    fn changes(&self, schema: &Schema, old: &Value, new: &Value) -> Changes {
-        let mut changes = Changes::between(&schema.root, Some(old), Some(new));
-        self.remove_reset_fields(&mut changes.written);
-        self.remove_reset_fields(&mut changes.removed);
-        changes
+    fn changes(&self, schema: &Schema, old: &Value, new: &Value) -> WriterChanges<'_> {
+        let all = Changes::between(&schema.root, Some(old), Some(new));
+        let mut counted = Changes { written: all.written.clone(), removed: all.removed.clone() };
+        self.remove_reset_fields(&mut counted.written);
+        self.remove_reset_fields(&mut counted.removed);
+        WriterChanges { api_version: self.api_version, counted, all }
     }
 
     fn remove_reset_fields(&self, fields: &mut FieldSet) {

@@ -108,18 +108,22 @@ impl Owners {
         }
     }
 
-    /// Replaces the object's managedFields: appliers first, and then the oldest first.
     pub(super) fn store_in(self, object: &mut Value) {
-        let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
-        let mut entries: Vec<_> = self.0.into_iter().filter(|(_, entry)| !entry.fields.is_empty()).collect();
-        entries.sort_by_cached_key(|(owner, entry)| {
-            (owner.is_updater(), entry.time.clone(), owner.manager.clone(), entry.api_version.clone())
-        });
-        if entries.is_empty() {
-            metadata.remove("managedFields");
-        } else {
-            metadata.insert("managedFields".into(), entries.into_iter().map(entry_json).collect());
-        }
+        store_entries(self.0, object);
+    }
+}
+
+/// Replaces the object's managedFields: appliers first, and then the oldest first.
+pub(super) fn store_entries(entries: impl IntoIterator<Item = (Owner, Entry)>, object: &mut Value) {
+    let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    let mut entries: Vec<_> = entries.into_iter().filter(|(_, entry)| !entry.fields.is_empty()).collect();
+    entries.sort_by_cached_key(|(owner, entry)| {
+        (owner.is_updater(), entry.time.clone(), owner.manager.clone(), entry.api_version.clone())
+    });
+    if entries.is_empty() {
+        metadata.remove("managedFields");
+    } else {
+        metadata.insert("managedFields".into(), entries.into_iter().map(entry_json).collect());
     }
 }
 

@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::field_set::FieldSet;
-use super::owners::{Entry, Operation, Owner, Owners};
+use super::owners::{Entry, Operation, Owner, Owners, store_entries};
 
 const SCALE_REPLICAS: &[&str] = &["spec", "replicas"];
 
@@ -17,14 +17,26 @@ pub(crate) fn copy_owners_to_scale(parent: &Value, replicas_path: &[&str], scale
 }
 
 /// Makes those who own the Scale's `spec.replicas`, and nobody else, the owners of `replicas_path` in the parent.
+///
+/// As on the real server, an entry gets no new time, and an updater's is stored beside any other of the same manager.
+/// The next write reads only the later of two such entries.
 pub(crate) fn copy_owners_from_scale(scale: &Value, replicas_path: &[&str], parent: &mut Value) {
     let api_version = parent["apiVersion"].as_str().unwrap_or_default();
     let mut owners = Owners::of(parent);
-    owners.disown(&FieldSet::of_path(replicas_path));
+    let mut updaters = Vec::new();
+    let mut appliers = Vec::new();
     for (owner, entry) in owners_of(scale, SCALE_REPLICAS, api_version, replicas_path).0 {
-        owners.add(owner, entry);
+        match (&owner.operation, owners.0.get(&owner)) {
+            (Operation::Apply, Some(earlier)) => {
+                appliers.push((owner, Entry { fields: entry.fields, ..earlier.clone() }));
+            }
+            (Operation::Apply, None) => appliers.push((owner, Entry { time: None, ..entry })),
+            _ => updaters.push((owner, Entry { time: None, ..entry })),
+        }
     }
-    owners.store_in(parent);
+    owners.disown(&FieldSet::of_path(replicas_path));
+    appliers.into_iter().for_each(|(owner, entry)| owners.add(owner, entry));
+    store_entries(owners.0.into_iter().chain(updaters), parent);
 }
 
 /// The owners of `path` in `object`, as owners of `new_path` in another API version.
