@@ -7,11 +7,12 @@ use kube_lookout::informer::{LookupError, ReadError};
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::source::Encoding;
 use kube_lookout::{Informers, Query, ResourceType, Scope};
-use kube_lookout_testkit::{eventually, script};
+use kube_lookout_testkit::eventually;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::scripted::{Scripted, map, names, with};
+use crate::scripted::{self, Scripted, names, with};
+use crate::served::{Served, Server, map};
 use crate::{PATIENCE, expect};
 
 #[derive(Deserialize)]
@@ -21,8 +22,9 @@ struct Slim {
 
 #[tokio::test(start_paused = true)]
 async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
-    let (source, mut script) = script::new();
-    let informers = Informers::new(source);
+    let server = Server::new(&[]).await;
+    server.put(&with(with(map("a"), "data.port", "443"), "metadata.labels", json!({"a": "1", "b": "2"}))).await;
+    let informers = Informers::new(server.clone());
     let scope = |selector| Scope::all_namespaces().labels(selector).unwrap();
     let typed = informers.get::<ConfigMap>(scope("a=1,b=2"));
     informers.start();
@@ -30,7 +32,6 @@ async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
     let slim = informers.get_as::<Slim>(ResourceType::namespaced("v1", "ConfigMap", "configmaps"), scope("a=1,b=2"));
     informers.start();
 
-    let _watch = script.next().await.stream_list(&[with(map("a", 1), "data.port", "443")], "10");
     slim.wait_for_sync(PATIENCE).await.unwrap();
     let read_typed = || typed.get("default", "a").unwrap().unwrap().decode().unwrap();
     assert_eq!(read_typed().data.as_ref().unwrap()["port"], "443");
@@ -38,43 +39,43 @@ async fn every_type_of_reader_shares_one_watch_however_often_it_is_started() {
     assert_eq!(dynamic.get("default", "a").unwrap().unwrap().decode().unwrap().data["data"]["port"], "443");
     assert_eq!(slim.get("default", "a").unwrap().unwrap().decode().unwrap().data["port"], "443");
     tokio::time::sleep(PATIENCE / 2).await;
-    assert!(script.is_idle());
+    assert_eq!(server.requests().len(), 1);
 
     let _narrower = informers.get::<ConfigMap>(scope("a=1,b=2,c"));
-    assert_eq!(script.next().await.request().labels, "a=1,b=2,c".parse().unwrap());
+    eventually(2, async || server.requests().len()).await;
+    assert_eq!(server.requests()[1].labels, "a=1,b=2,c".parse().unwrap());
 }
 
 #[tokio::test]
 async fn queries_follow_changes_of_label() {
-    let labelled = |name, version, app: &str| with(map(name, version), "metadata.labels", json!({"app": app}));
-    let elsewhere = with(labelled("c", 3, "web"), "metadata.namespace", "other");
-    let items = [labelled("a", 1, "web"), labelled("b", 2, "db"), elsewhere, map("d", 4)];
-    let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&items).await;
+    let labelled = |name, app: &str| with(map(name), "metadata.labels", json!({"app": app}));
+    let elsewhere = with(labelled("c", "web"), "metadata.namespace", "one");
+    let items = [labelled("a", "web"), labelled("b", "db"), elsewhere, map("d")];
+    let Served { server, maps, mut events, .. } = Served::synced(&items).await;
     let find =
         |query: Query, selector: &str| names(&maps.list(&query.labels(selector.parse().unwrap())).unwrap()).join("");
     assert_eq!(
         ["app=web", "app in (web,db)", "app!=web", "!app"].map(|s| find(Query::all(), s)),
         ["ac", "abc", "bd", "d"]
     );
-    assert_eq!(["default", "other", "none"].map(|name| find(Query::namespace(name), "app=web")), ["a", "c", ""]);
+    assert_eq!(["default", "one", "none"].map(|name| find(Query::namespace(name), "app=web")), ["a", "c", ""]);
 
-    watch.send("MODIFIED", &labelled("b", 11, "web"));
-    watch.send("DELETED", &labelled("a", 12, "web"));
+    server.put(&labelled("b", "web")).await;
+    server.delete(&labelled("a", "web")).await;
     expect(&mut events, "~b -a").await;
     assert_eq!(["app=web", "app=db"].map(|selector| find(Query::all(), selector)), ["bc", ""]);
 }
 
 #[tokio::test]
 async fn a_custom_index_follows_changes_and_reports_what_it_cannot_read() {
-    let tagged = |name, version, tags: &str| with(map(name, version), "data.tags", tags);
-    let (Scripted { maps, mut events, .. }, watch) =
-        Scripted::synced(&[tagged("a", 1, "x y"), tagged("b", 2, "y")]).await;
+    let tagged = |name, tags: &str| with(map(name), "data.tags", tags);
+    let Served { server, maps, mut events, .. } = Served::synced(&[tagged("a", "x y"), tagged("b", "y")]).await;
     let by_tag = maps.index(|map: Slim| map.data["tags"].split(' ').map(String::from).collect::<Vec<_>>());
     let find = |tag| names(&by_tag.get(tag).unwrap()).join("");
     assert_eq!(["x", "y", "z"].map(find), ["a", "ab", ""]);
 
-    watch.send("MODIFIED", &tagged("a", 11, "z"));
-    watch.send("ADDED", &with(map("unfit", 12), "data.tags", 5));
+    server.put(&tagged("a", "z")).await;
+    server.put(&map("unfit")).await;
     expect(&mut events, "~a +unfit").await;
     let Err(LookupError::Incomplete { found, unfit, .. }) = by_tag.get("y") else {
         panic!("the unfit object went unreported")
@@ -82,18 +83,15 @@ async fn a_custom_index_follows_changes_and_reports_what_it_cannot_read() {
     assert_eq!((names(&found), unfit[0].key().name()), (vec!["b"], "unfit"));
     assert_eq!(maps.list(&Query::all()).unwrap().len(), 3);
 
-    watch.send("MODIFIED", &tagged("unfit", 13, "x"));
+    server.put(&tagged("unfit", "x")).await;
     expect(&mut events, "~unfit").await;
     assert_eq!(["x", "y", "z"].map(find), ["unfit", "b", "a"]);
 }
 
 #[tokio::test]
 async fn a_namespace_outside_the_scope_is_an_error_and_never_empty() {
-    let (source, mut script) = script::new();
-    let maps = Informers::new(source).get::<ConfigMap>(Scope::namespaces(["default"]));
-    let (synced, _watch) =
-        tokio::join!(maps.wait_for_sync(PATIENCE), async { script.next().await.stream_list(&[], "1") });
-    synced.unwrap();
+    let maps = Informers::new(Server::new(&["other"]).await).get::<ConfigMap>(Scope::namespaces(["default"]));
+    maps.wait_for_sync(PATIENCE).await.unwrap();
     assert!(maps.get("default", "a").unwrap().is_none());
     assert!(matches!(maps.get("other", "a"), Err(ReadError::OutOfScope { .. })));
     assert!(matches!(maps.list(&Query::namespace("other")), Err(ReadError::OutOfScope { .. })));
@@ -102,7 +100,11 @@ async fn a_namespace_outside_the_scope_is_an_error_and_never_empty() {
 #[tokio::test]
 async fn survivors_that_are_moved_together_read_the_same_and_make_no_event() {
     let sibling = |number: u32| {
-        with(with(map(&format!("map-{number}"), 1), "metadata.generateName", "map-"), "data.n", number.to_string())
+        with(
+            with(scripted::map(&format!("map-{number}"), 1), "metadata.generateName", "map-"),
+            "data.n",
+            number.to_string(),
+        )
     };
     let items: Vec<_> = (0..1100).map(sibling).collect();
     let (Scripted { maps, mut events, mut script, .. }, watch) = Scripted::synced(&items).await;
@@ -128,35 +130,37 @@ async fn survivors_that_are_moved_together_read_the_same_and_make_no_event() {
 
 #[tokio::test]
 async fn the_selector_index_gives_what_a_scan_would() {
-    #[derive(Deserialize)]
-    struct Selecting {
-        selector: Option<String>,
-    }
     let selectors = ["", "a=1", "a=1,b=2", "a in (1,2),!b", "b", "a!=1", "b=2,a notin (2)"];
-    let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&[]).await;
-    let index = maps.selector_index(|view: Selecting| view.selector.map(|text| text.parse()).transpose());
+    let Served { server, maps, mut events, .. } = Served::synced(&[]).await;
+    let index = maps.selector_index(|view: Slim| view.data.get("selector").map(|text| text.parse()).transpose());
     let mut random = fastrand::Rng::with_seed(1);
-    for version in 11..400 {
+    for step in 11..400_u32 {
         let (namespace, name) = (random.choice(["one", "two"]).unwrap(), format!("map-{}", random.u8(..8)));
-        let mut object = with(map(&name, version), "metadata.namespace", namespace);
-        object["selector"] = selectors.get(random.usize(..=selectors.len())).copied().into();
-        for key in ["a", "b"].into_iter().filter(|_| fastrand::Rng::with_seed(version.into()).u8(..4) > 0) {
+        let mut object = with(with(map(&name), "metadata.namespace", namespace), "data.step", step.to_string());
+        if let Some(selector) = selectors.get(random.usize(..=selectors.len())) {
+            object["data"]["selector"] = (*selector).into();
+        }
+        for key in ["a", "b"].into_iter().filter(|_| fastrand::Rng::with_seed(step.into()).u8(..4) > 0) {
             object["metadata"]["labels"][key] = random.u8(1..3).to_string().into();
         }
         let is_deletion = random.u8(..4) == 0 && maps.get(namespace, &name).unwrap().is_some();
-        watch.send(if is_deletion { "DELETED" } else { "MODIFIED" }, &object);
+        if is_deletion {
+            server.delete(&object).await;
+        } else {
+            server.put(&object).await;
+        }
         let event = events.next().await.unwrap();
 
         let subject = event.objects().last().unwrap();
         let mut scanned = maps.list(&Query::namespace(namespace)).unwrap();
         scanned.retain(|map| {
-            let selector = map.view::<Selecting>().unwrap().selector;
+            let selector = map.view::<Slim>().unwrap().data.remove("selector");
             selector.is_some_and(|text| text.parse::<LabelSelector>().unwrap().matches(&subject.labels()))
         });
         assert_eq!(names(&index.selecting(subject).unwrap()), names(&scanned));
     }
 
-    watch.send("ADDED", &with(map("broken", 400), "selector", "a in"));
+    server.put(&with(map("broken"), "data.selector", "a in")).await;
     let event = events.next().await.unwrap();
     assert!(index.selecting(event.objects().last().unwrap()).unwrap_err().to_string().contains("default/broken"));
 }

@@ -1,4 +1,4 @@
-//! The runtime through its public API: on a real server, and on a script for what a server will not do on cue.
+//! The runtime through its public API: on a real server, on the in-memory one, and on a script for what no server sends.
 
 mod cache;
 mod client;
@@ -15,6 +15,7 @@ mod reflector;
 mod rig;
 mod scopes;
 mod scripted;
+mod served;
 mod simulation;
 mod subscribers;
 mod waiting;

@@ -7,29 +7,32 @@ use kube_lookout::Informers;
 use kube_lookout::informer::{ReadError, WaitError};
 use kube_lookout_testkit::eventually;
 
-use crate::PATIENCE;
 use crate::rig::Rig;
-use crate::scripted::{Scripted, map, with};
+use crate::scripted::{self, Scripted, with};
+use crate::served::{Served, map};
+use crate::{PATIENCE, expect};
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_was_armed_first_sees_a_passing_state_among_thousands() {
-    let (Scripted { maps, mut events, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
-    let passing = maps.wait_until(|map| map.resource_version() == "3000", PATIENCE);
+    let Served { server, maps, mut events, .. } = Served::synced(&[map("a")]).await;
+    let passing = maps.wait_until(|map| map.labels().get("step") == Some("3000"), PATIENCE);
     let gone = maps.wait_until_gone("default", "a", PATIENCE);
-    for version in 11..4000 {
-        watch.send("MODIFIED", &map("a", version));
+    for step in 0..4000 {
+        server.put(&with(map("a"), "metadata.labels.step", step.to_string())).await;
         events.next().await;
     }
-    watch.send("ADDED", &with(map("a", 4000), "metadata.uid", "successor"));
-    assert_eq!(passing.await.unwrap().resource_version(), "3000");
+    server.delete(&map("a")).await;
+    let successor = server.put(&map("a")).await;
+    expect(&mut events, "-a +a").await;
+    assert_eq!(passing.await.unwrap().labels().get("step"), Some("3000"));
     gone.await.unwrap();
-    assert_eq!(maps.wait_until(|_| true, PATIENCE).await.unwrap().uid(), "successor");
+    assert_eq!(maps.wait_until(|_| true, PATIENCE).await.unwrap().uid(), successor["metadata"]["uid"]);
     maps.wait_until_gone("default", "never", PATIENCE).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_ends_without_its_condition_says_why() {
-    let (Scripted { informers, maps, script, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
+    let (Scripted { informers, maps, script, .. }, watch) = Scripted::synced(&[scripted::map("a", 1)]).await;
     let never = || maps.wait_until(|_| false, Duration::from_secs(10));
     assert!(matches!(never().await, Err(WaitError::TimedOut(..))));
     assert!(matches!(

@@ -3,7 +3,6 @@
 
 mod network;
 mod replica;
-mod server;
 mod world;
 
 use std::collections::BTreeMap;
@@ -137,7 +136,7 @@ impl Deployment {
                 return Err(format!("{} has {held} of {shards} shards", standing.identity()));
             }
         }
-        let members = self.world.server.lock().leases.len() - holders.len();
+        let members = self.world.holders.lock().len() - holders.len();
         if members != if shards == 0 { 0 } else { self.replicas.len() } {
             return Err(format!("{} replicas have {members} Leases of their own", self.replicas.len()));
         }
@@ -151,8 +150,8 @@ impl Deployment {
             replica.process.await.unwrap();
         }
         self.world.assert_no_violation();
-        let server = self.world.server.lock();
-        let held: Vec<&String> = server.leases.keys().filter(|lease| server.holder(lease).is_some()).collect();
+        let holders = self.world.holders.lock();
+        let held: Vec<_> = holders.iter().filter(|(_, holder)| !holder.is_empty()).collect();
         assert!(held.is_empty(), "not released: {held:?}");
     }
 }

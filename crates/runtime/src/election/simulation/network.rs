@@ -8,9 +8,9 @@ use fastrand::Rng;
 use http::header::CONTENT_TYPE;
 use kube::client::Body;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::server::Reply;
 use super::world::World;
 
 #[derive(Clone, Copy)]
@@ -63,9 +63,8 @@ pub(super) fn client(world: Arc<World>, condition: Arc<Mutex<Condition>>) -> kub
         // In a task of its own, as a request goes on without its sender.
         let exchange = tokio::spawn(exchange(world.clone(), request, fault, random));
         async move {
-            let Some(Reply { code, body }) = exchange.await.unwrap() else { return std::future::pending().await };
-            let response = http::Response::builder().status(code).header(CONTENT_TYPE, "application/json");
-            Ok::<_, Infallible>(response.body(Body::from(serde_json::to_vec(&body).unwrap())).unwrap())
+            let Some(response) = exchange.await.unwrap() else { return std::future::pending().await };
+            Ok::<_, Infallible>(response)
         }
     });
     kube::Client::new(service, "default")
@@ -76,21 +75,25 @@ async fn exchange(
     request: http::Request<Body>,
     fault: Option<Fault>,
     mut random: Rng,
-) -> Option<Reply> {
-    let (head, body) = request.into_parts();
-    let body = serde_json::from_slice(&body.collect_bytes().await.unwrap()).unwrap_or_default();
+) -> Option<http::Response<Body>> {
     sleep(delay(matches!(fault, Some(Fault::LateRequest)), &mut random)).await;
     let reply = match fault {
         Some(Fault::LostRequest) => return None,
-        Some(Fault::Refusal) => Reply::failure(random.choice([403, 404, 429, 500, 503]).unwrap(), ""),
-        _ => world.handle(&head.method, head.uri.path(), body),
+        Some(Fault::Refusal) => failure(random.choice([403, 404, 429, 500, 503]).unwrap(), ""),
+        _ => world.handle(request).await,
     };
     sleep(delay(matches!(fault, Some(Fault::LateReply)), &mut random)).await;
     match fault {
         Some(Fault::LostReply) => None,
-        Some(Fault::FalseFailure) => Some(Reply::failure(504, "Timeout")),
+        Some(Fault::FalseFailure) => Some(failure(504, "Timeout")),
         _ => Some(reply),
     }
+}
+
+fn failure(code: u16, reason: &str) -> http::Response<Body> {
+    let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason});
+    let response = http::Response::builder().status(code).header(CONTENT_TYPE, "application/json");
+    response.body(status.to_string().into_bytes().into()).unwrap()
 }
 
 /// A late message is most often still in time for its sender, and sometimes later than a whole lease duration.

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use http::Method;
+use kube::client::Body;
+use kube_lookout_testkit::server::ApiServer;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::server::{Reply, Server};
 use crate::lease_term::LeaseTerm;
 
 pub(super) struct World {
-    pub(super) server: Mutex<Server>,
+    server: kube::Client,
+    /// The `holderIdentity` of each Lease that the server has, by name.
+    pub(super) holders: Mutex<BTreeMap<String, String>>,
     random: Mutex<Rng>,
     start: Instant,
     renew_deadline: Duration,
@@ -35,7 +38,8 @@ pub(super) struct Holding {
 impl World {
     pub(super) fn new(random: Rng, renew_deadline: Duration) -> Arc<Self> {
         Arc::new(Self {
-            server: Mutex::default(),
+            server: ApiServer::default().client("operator"),
+            holders: Mutex::default(),
             random: Mutex::new(random),
             start: Instant::now(),
             renew_deadline,
@@ -49,9 +53,22 @@ impl World {
         self.random.lock().fork()
     }
 
-    pub(super) fn handle(self: &Arc<Self>, method: &Method, path: &str, body: Value) -> Reply {
-        let reply = self.server.lock().handle(method, path, body);
-        if let Some(lease) = reply.body["metadata"]["name"].as_str().filter(|_| method != Method::GET) {
+    pub(super) async fn handle(self: &Arc<Self>, request: http::Request<Body>) -> http::Response<Body> {
+        let method = request.method().clone();
+        let response = self.server.send(request).await.unwrap();
+        if method == Method::GET || !response.status().is_success() {
+            return response;
+        }
+        let (head, body) = response.into_parts();
+        let body = body.collect_bytes().await.unwrap();
+        let reply: Value = serde_json::from_slice(&body).unwrap();
+        if method == Method::DELETE {
+            self.holders.lock().remove(reply["details"]["name"].as_str().unwrap());
+        } else {
+            let lease = reply["metadata"]["name"].as_str().unwrap();
+            self.holders
+                .lock()
+                .insert(lease.into(), reply["spec"]["holderIdentity"].as_str().unwrap_or_default().into());
             self.written.lock().insert(lease.into(), Instant::now());
             let world = self.clone();
             tokio::spawn(async move {
@@ -60,7 +77,7 @@ impl World {
             });
         }
         self.check();
-        reply
+        http::Response::from_parts(head, body.into())
     }
 
     /// Gives whether the term is new.
@@ -92,14 +109,14 @@ impl World {
 
     /// Only a write, a new term or a renew deadline can make these false, and each calls this.
     fn check(&self) {
-        let server = self.server.lock();
+        let holders = self.holders.lock();
         let mut terms = self.terms.lock();
         terms.retain(|holding| holding.term.is_sure());
         for (place, Holding { lease, holder, .. }) in terms.iter().enumerate() {
             if let Some(other) = terms[..place].iter().find(|other| other.lease == *lease) {
                 self.report(&format!("both {} and {holder} may act under {lease}", other.holder));
             }
-            let named = server.holder(lease);
+            let named = holders.get(lease);
             if named != Some(holder) {
                 self.report(&format!("{holder} may act under {lease}, which names {named:?}"));
             }

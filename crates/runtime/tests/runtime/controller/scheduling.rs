@@ -1,4 +1,4 @@
-//! When passes run, on a script and a paused clock.
+//! When reconciles run, on the in-memory API server and a paused clock.
 
 use std::future::pending;
 use std::num::NonZeroUsize;
@@ -11,11 +11,12 @@ use kube_lookout::controller::{Cleanup, Retry, Trigger};
 use kube_lookout::manager::RunError;
 use kube_lookout::queue::When;
 use kube_lookout::{Action, Backoff, Context, Controller, Informers, Manager, Object, ObjectKey};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use crate::scripted::{Scripted, map, with};
+use crate::scripted::with;
+use crate::served::{Served, Server, map, version};
 use crate::{PATIENCE, expect};
 
 const fn seconds(count: u64) -> Duration {
@@ -80,25 +81,28 @@ async fn assert_no_call(calls: &mpsc::UnboundedReceiver<Call>) {
 
 #[tokio::test(start_paused = true)]
 async fn changes_during_a_reconcile_bring_one_more_with_the_latest_state() {
-    let (Scripted { informers, maps: _maps, mut events, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
+    let Served { server, informers, maps: _maps, mut events, .. } = Served::synced(&[map("a")]).await;
     let (controller, mut calls) = controller();
     run(&informers, controller, pending());
     let first = calls.recv().await.unwrap();
-    (11..14).for_each(|version| watch.send("MODIFIED", &map("a", version)));
+    let mut latest = Value::Null;
+    for step in ["1", "2", "3"] {
+        latest = server.put(&with(map("a"), "data.step", step)).await;
+    }
     expect(&mut events, "~a ~a ~a").await;
     assert_no_call(&calls).await;
 
     first.end(Ok(Action::done()));
     let second = calls.recv().await.unwrap();
-    assert_eq!(second.version, "13");
+    assert_eq!(second.version, version(&latest));
     second.end(Ok(Action::done()));
-    watch.send("DELETED", &map("a", 14));
+    server.delete(&map("a")).await;
     assert_no_call(&calls).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn errors_panics_and_time_outs_back_off_until_a_success() {
-    let (Scripted { informers, maps: _maps, .. }, _watch) = Scripted::synced(&[map("a", 1)]).await;
+    let Served { informers, maps: _maps, .. } = Served::synced(&[map("a")]).await;
     let (controller, mut calls) = controller();
     run(&informers, controller.limiter(Backoff::new(seconds(1), seconds(6))).timeout(seconds(100)), pending());
 
@@ -118,29 +122,25 @@ async fn errors_panics_and_time_outs_back_off_until_a_success() {
 
 #[tokio::test(start_paused = true)]
 async fn work_waits_for_every_cache_and_a_child_wakes_its_old_and_new_owner() {
-    let (Scripted { informers, maps: _maps, mut script, .. }, _watch) =
-        Scripted::synced(&[map("a", 1), map("b", 2)]).await;
+    let Served { informers, maps, server, .. } = Served::synced(&[map("a"), map("b")]).await;
+    let held = server.hold().await;
     let (controller, mut calls) = controller();
     run(&informers, controller.trigger(Trigger::owned::<Secret>()), pending());
     assert_no_call(&calls).await;
 
-    let secrets = script.next().await.stream_list(&[], "10");
-    let child = |version, kind: &str, owner: &str| {
-        let owners = json!([{"apiVersion": "v1", "kind": kind, "name": owner, "uid": owner, "controller": true}]);
-        with(map("child", version), "metadata.ownerReferences", owners)
-    };
+    drop(held);
     assert_eq!(woken(&mut calls).await, "ab");
-    for (child, expected) in
-        [(child(11, "Pod", "a"), ""), (child(12, "ConfigMap", "a"), "a"), (child(13, "ConfigMap", "b"), "ab")]
-    {
-        secrets.send("MODIFIED", &child);
+    for (kind, owner, expected) in [("Pod", "a", ""), ("ConfigMap", "a", "a"), ("ConfigMap", "b", "ab")] {
+        let uid = maps.get("default", owner).unwrap().unwrap().uid().to_owned();
+        let owners = json!([{"apiVersion": "v1", "kind": kind, "name": owner, "uid": uid, "controller": true}]);
+        server.put(&with(with(map("child"), "kind", "Secret"), "metadata.ownerReferences", owners)).await;
         assert_eq!(woken(&mut calls).await, expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stop_finishes_work_in_flight_and_begins_no_more() {
-    let (Scripted { informers, maps: _maps, .. }, _watch) = Scripted::synced(&[map("a", 1), map("b", 2)]).await;
+    let Served { informers, maps: _maps, .. } = Served::synced(&[map("a"), map("b")]).await;
     let (controller, mut calls) = controller();
     let running = run(&informers, controller.workers(NonZeroUsize::MIN), sleep(seconds(1)));
     let in_flight = calls.recv().await.unwrap();
@@ -154,8 +154,7 @@ async fn a_stop_finishes_work_in_flight_and_begins_no_more() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn workers_run_on_several_threads_at_once() {
-    let (Scripted { informers, maps: _maps, .. }, _watch) =
-        Scripted::synced(&[map("a", 1), map("b", 2), map("c", 3)]).await;
+    let Served { informers, maps: _maps, .. } = Served::synced(&[map("a"), map("b"), map("c")]).await;
     let (barrier, (sender, mut passed)) = (Barrier::new(3), mpsc::unbounded_channel());
     let controller = Controller::new("test", move |_: Arc<ConfigMap>, _| {
         // Unless each has a task of its own, the first blocks the others.
@@ -170,35 +169,38 @@ async fn workers_run_on_several_threads_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cache_that_never_syncs_fails_the_run_by_name() {
-    let Scripted { informers, script: _script, .. } = Scripted::new();
+    let server = Server::new(&[]).await;
+    let _held = server.hold().await;
+    let informers = Informers::new(server);
     let error = run(&informers, controller().0.sync_timeout(seconds(5)), pending()).await.unwrap().unwrap_err();
     assert_eq!(error.to_string(), "the test controller cannot start: configmaps did not sync within 5s");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_predicate_never_swallows_a_deletion_or_a_new_uid_and_a_successor_waits_for_the_news() {
-    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
+    let Served { server, informers, maps: _maps, .. } = Served::synced(&[map("a")]).await;
     let ((controller, mut calls), (sender, mut gone)) = (controller(), mpsc::unbounded_channel());
     let controller = controller.only_if(|_, _| false).including_deleting().on_gone(move |map: Object<ConfigMap>, _| {
         std::future::ready(sender.send(map.uid().to_owned()).map_err(|_| "closed"))
     });
     run(&informers, controller, pending());
     assert_eq!(woken(&mut calls).await, "a");
-    let successor = |version| with(map("a", version), "metadata.uid", "second");
-    for (event, object, expected) in [
-        ("MODIFIED", map("a", 11), ("", None)),
-        ("MODIFIED", with(map("a", 12), "metadata.deletionTimestamp", "2020-01-01T00:00:00Z"), ("a", None)),
-        ("MODIFIED", successor(13), ("a", Some("a"))),
-        ("DELETED", successor(14), ("", Some("second"))),
-    ] {
-        watch.send(event, &object);
-        assert_eq!((&*woken(&mut calls).await, gone.try_recv().ok().as_deref()), expected);
-    }
+    let mut effects = async || (woken(&mut calls).await, gone.try_recv().ok());
+
+    let first = server.put(&with(map("a"), "metadata.finalizers", json!(["test.example/a"]))).await;
+    assert_eq!(effects().await, ("".into(), None));
+    server.delete(&map("a")).await;
+    assert_eq!(effects().await, ("a".into(), None));
+    server.put(&map("a")).await;
+    let second = server.put(&map("a")).await;
+    assert_eq!(effects().await, ("a".into(), first["metadata"]["uid"].as_str().map(String::from)));
+    server.delete(&map("a")).await;
+    assert_eq!(effects().await, ("".into(), second["metadata"]["uid"].as_str().map(String::from)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_error_hook_chooses_the_delay_and_a_key_that_is_given_up_waits_for_a_change() {
-    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[map("a", 1)]).await;
+    let Served { server, informers, maps: _maps, .. } = Served::synced(&[map("a")]).await;
     let (controller, mut calls) = controller();
     let hook = |error: &&str, failures| {
         if *error == "terminal" { Retry::Never } else { Retry::After(seconds(u64::from(failures))) }
@@ -211,13 +213,13 @@ async fn an_error_hook_chooses_the_delay_and_a_key_that_is_given_up_waits_for_a_
         }
         assert_eq!(start.elapsed(), seconds(expected));
         assert_no_call(&calls).await;
-        watch.send("MODIFIED", &map("a", 11 + expected as u32));
+        server.put(&with(map("a"), "data.step", expected.to_string())).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn any_value_can_be_a_key_and_streams_delays_and_periods_wake_it_until_it_is_forgotten() {
-    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[]).await;
+    let Served { server, informers, maps: _maps, .. } = Served::synced(&[]).await;
     let ((sender, mut runs), start) = (mpsc::unbounded_channel(), Instant::now());
     let reconcile = move |key: u32, _: Context<()>| {
         std::future::ready(
@@ -232,7 +234,7 @@ async fn any_value_can_be_a_key_and_streams_delays_and_periods_wake_it_until_it_
         .trigger(Trigger::every(seconds(20)..seconds(20)));
     run(&informers, controller, sleep(seconds(50)));
     sleep(seconds(1)).await;
-    watch.send("ADDED", &map("a", 11));
+    server.put(&map("a")).await;
     let mut all = Vec::new();
     while runs.recv_many(&mut all, 10).await > 0 {}
     assert_eq!(all, [(1, 0), (2, 0), (2, 6), (1, 20), (1, 40)]);
@@ -240,7 +242,7 @@ async fn any_value_can_be_a_key_and_streams_delays_and_periods_wake_it_until_it_
 
 #[tokio::test(start_paused = true)]
 async fn an_operation_holds_no_worker_backs_off_when_it_fails_and_ends_with_its_key() {
-    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[map("a", 1), map("b", 2)]).await;
+    let Served { server, informers, maps: _maps, .. } = Served::synced(&[map("a"), map("b")]).await;
     let ((sender, mut log), start) = (mpsc::unbounded_channel(), Instant::now());
     let reconcile = move |map: Arc<ConfigMap>, cx: Context<ConfigMap, mpsc::UnboundedSender<String>>| async move {
         let (name, log) = (map.name_any(), cx.state().clone());
@@ -261,7 +263,7 @@ async fn an_operation_holds_no_worker_backs_off_when_it_fails_and_ends_with_its_
     }));
     run(&informers, controller.limiter(Backoff::new(seconds(1), seconds(60))).trigger(poke), pending());
     sleep(seconds(40)).await;
-    watch.send("DELETED", &map("b", 11));
+    server.delete(&map("b")).await;
     sleep(seconds(40)).await;
     let mut log: Vec<_> = std::iter::from_fn(|| log.try_recv().ok()).collect();
     log.sort();
@@ -270,8 +272,8 @@ async fn an_operation_holds_no_worker_backs_off_when_it_fails_and_ends_with_its_
 
 #[tokio::test(start_paused = true)]
 async fn operations_take_turns_and_a_deletion_ends_them_and_any_expectation() {
-    let finalized = |version| with(map("a", version), "metadata.finalizers", json!(["test.example/a"]));
-    let (Scripted { informers, maps: _maps, .. }, watch) = Scripted::synced(&[finalized(1)]).await;
+    let finalized = with(map("a"), "metadata.finalizers", json!(["test.example/a"]));
+    let Served { server, informers, maps: _maps, .. } = Served::synced(&[finalized]).await;
     let (sender, mut log) = mpsc::unbounded_channel();
     type Cx = Context<ConfigMap, mpsc::UnboundedSender<&'static str>>;
     let reconcile = async |_, cx: Cx| {
@@ -290,14 +292,14 @@ async fn operations_take_turns_and_a_deletion_ends_them_and_any_expectation() {
     let cleanup = async |_, cx: Cx| Ok(cx.state().send("cleanup").map(|()| Cleanup::NotYet(seconds(3600)))?);
     run(&informers, Controller::with_state("test", sender, reconcile).finalizer("test.example/a", cleanup), pending());
     sleep(seconds(25)).await;
-    watch.send("MODIFIED", &with(finalized(11), "metadata.deletionTimestamp", "2020-01-01T00:00:00Z"));
+    server.delete(&map("a")).await;
     sleep(seconds(25)).await;
     assert_eq!(Vec::from_iter(std::iter::from_fn(|| log.try_recv().ok())), ["dump", "upload", "cleanup"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_controller_that_loses_an_informer_fails_its_manager() {
-    let (Scripted { informers, maps: _maps, .. }, _watch) = Scripted::synced(&[]).await;
+    let Served { informers, maps: _maps, .. } = Served::synced(&[]).await;
     let running = run(&informers, controller().0, pending());
     sleep(seconds(1)).await;
     informers.stop();
