@@ -1,14 +1,17 @@
 //! Between the version in which an object is stored and the one in which it is served.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::ApiServer;
+use super::call::Call;
 use super::failure::{Failure, Result};
 use super::json::Json;
 use super::kinds::events;
+use super::request::Verb;
 use super::resource::{Origin, Resource};
 use super::store::Stored;
 
@@ -94,5 +97,36 @@ impl ApiServer {
         }
         converted.set("metadata", metadata);
         Ok(converted)
+    }
+}
+
+impl Call<'_> {
+    /// A conversion webhook may rename fields, so the owners that used another version are compared in that version.
+    pub(super) async fn track_in_other_versions(&self, new: &mut Value, live: &Value) -> Result<()> {
+        let resource = &self.resource;
+        let Origin::Custom(definition) = &resource.origin else { return Ok(()) };
+        let entries = live["metadata"]["managedFields"].items().iter();
+        let others =
+            entries.filter(|it| definition.conversion_webhook.is_some() && it["apiVersion"] != resource.api_version);
+        let is_apply = self.info.verb == Verb::Apply;
+        let manager = self.info.field_manager(self.head);
+        let is_appliers = |entry: &Value| {
+            entry["manager"] == manager
+                && entry["operation"] == "Apply"
+                && entry["subresource"].text() == self.info.subresource
+        };
+        if is_apply && others.clone().any(is_appliers) {
+            return Err(Failure::unmodelled(format_args!(
+                "an apply by {manager:?} at another version of {resource} than its last, when a webhook converts them"
+            )));
+        }
+        let may_conflict = is_apply && self.info.flag("force") != Some(true);
+        for api_version in others.map(|entry| entry["apiVersion"].text()).collect::<BTreeSet<_>>() {
+            let Some(schema) = definition.schema(api_version) else { continue };
+            let before = self.server.convert(resource, live.clone(), api_version).await?;
+            let after = self.server.convert(resource, new.clone(), api_version).await?;
+            schema.track_in_version(api_version, [&before, &after], may_conflict, new)?;
+        }
+        Ok(())
     }
 }

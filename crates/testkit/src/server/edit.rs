@@ -9,7 +9,7 @@ use super::failure::{Failure, Result};
 use super::json::Json;
 use super::request::{Verb, content_type};
 use super::resource::Resource;
-use super::schema::{ApplyError, Writer};
+use super::schema::Writer;
 
 const MERGE: &str = "application/merge-patch+json";
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -129,13 +129,7 @@ impl Call<'_> {
             return Err(Failure::bad_request(message));
         }
         let force = self.info.flag("force") == Some(true);
-        kind.schema().apply(live, config, force, &self.writer(kind)).map_err(|error| match error {
-            ApplyError::Invalid(message) if message.starts_with("failed to create typed") => {
-                Failure::new(500, "", message)
-            }
-            ApplyError::Invalid(message) => Failure::bad_request(message),
-            ApplyError::Conflicts { message, causes } => Failure::new(409, "Conflict", message).with_causes(&causes),
-        })
+        Ok(kind.schema().apply(live, config, force, &self.writer(kind))?)
     }
 
     fn writer<'a>(&'a self, kind: &'a Resource) -> Writer<'a> {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::json::Json;
 use super::resource::Resource;
-use super::schema::FieldError;
+use super::schema::{ApplyError, FieldError};
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;
 
@@ -128,6 +128,18 @@ impl Failure {
         status.set("details", (*self.details).clone());
         status.set("code", self.code);
         status
+    }
+}
+
+impl From<ApplyError> for Failure {
+    fn from(error: ApplyError) -> Self {
+        match error {
+            ApplyError::Invalid(message) if message.starts_with("failed to create typed") => {
+                Self::new(500, "", message)
+            }
+            ApplyError::Invalid(message) => Self::bad_request(message),
+            ApplyError::Conflicts { message, causes } => Self::new(409, "Conflict", message).with_causes(&causes),
+        }
     }
 }
 

@@ -47,6 +47,7 @@ impl Call<'_> {
                 self.check_uid(object, &old.value)?;
             }
             let mut new = self.edited(&resource, &edit, Some(&old.value))?;
+            self.track_in_other_versions(&mut new, &old.value).await?;
             self.admit(&resource, &mut new, Some(&old.value)).await?;
             self.prepare_update(&mut new, &old.value)?;
             self.validate_by_webhooks(Review::of_write(&resource, &new, Some(&old.value))).await?;

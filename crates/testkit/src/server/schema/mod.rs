@@ -127,6 +127,18 @@ impl Schema {
         apply::track_update(self, live, new, writer);
     }
 
+    /// Settles a write with the owners that used `api_version`, whose fields may have other names than in the version
+    /// of the write. `self`, `live` and `new` are of `api_version`, and `object` has the managedFields.
+    pub(crate) fn track_in_version(
+        &self,
+        api_version: &str,
+        [live, new]: [&Value; 2],
+        may_conflict: bool,
+        object: &mut Value,
+    ) -> Result<(), ApplyError> {
+        apply::track_in_version(self, api_version, [live, new], may_conflict, object)
+    }
+
     /// The object that a create is compared with.
     fn empty_object(&self) -> Value {
         if self.custom.is_some() { json!({}) } else { decode::zero(&self.root) }

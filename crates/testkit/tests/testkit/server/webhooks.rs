@@ -11,7 +11,7 @@ use kube_lookout_testkit::{WebhookHost, eventually};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{DEFINITIONS, Http, JSON, MERGE, REAL, definition, items, text};
+use super::{APPLY, DEFINITIONS, Http, JSON, MERGE, REAL, definition, items, text};
 
 const ADMISSION: &str = "/apis/admissionregistration.k8s.io/v1";
 
@@ -127,6 +127,18 @@ async fn convert_some(server: &Http) -> Vec<Value> {
     objects.iter().map(|object| object["spec"].clone()).collect()
 }
 
+/// Gives the conflict of an apply with a field that has another name in its owner's version, and the owners after force.
+async fn apply_across_versions(server: &Http) -> Value {
+    let path =
+        |version| format!("/apis/convert.example.com/{version}/namespaces/default/things/b?fieldManager={version}");
+    server.send("PATCH", &path("v1"), APPLY, &json!(v1::Thing::new("b", v1::Spec { metres: 1 }))).await;
+    let other = json!(v2::Thing::new("b", v2::Spec { centimetres: 300 }));
+    let refused = server.send("PATCH", &path("v2"), APPLY, &other).await.body;
+    let forced = server.send("PATCH", &format!("{}&force=true", path("v2")), APPLY, &other).await.body;
+    let owners = items(&forced["metadata"]["managedFields"]).iter().map(|entry| entry["manager"].clone());
+    json!([refused["message"], Value::from_iter(owners)])
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn both_servers_call_the_same_webhooks_to_the_same_effect() {
     let mutating =
@@ -161,6 +173,8 @@ async fn both_servers_call_the_same_webhooks_to_the_same_effect() {
     let check = async |side: &str, server: &Http| {
         assert_eq!(admit_some(server).await, admitted, "{side}");
         assert_eq!(convert_some(server).await, items(&converted), "{side}");
+        let conflict = r#"Apply failed with 1 conflict: conflict with "v1": .spec.metres"#;
+        assert_eq!(apply_across_versions(server).await, json!([conflict, ["v2"]]), "{side}");
     };
     tokio::join!(check("real", &real), check("in-memory", &memory));
 }

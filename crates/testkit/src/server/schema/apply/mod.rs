@@ -122,10 +122,28 @@ pub(super) fn track_update(schema: &Schema, live: Option<&Value>, new: &mut Valu
     owners.store_in(new);
 }
 
+pub(super) fn track_in_version(
+    schema: &Schema,
+    api_version: &str,
+    [live, new]: [&Value; 2],
+    may_conflict: bool,
+    object: &mut Value,
+) -> Result<(), ApplyError> {
+    let own_version = Changes::between(&schema.root, Some(live), Some(new));
+    let changes = WriterChanges { api_version, own_version, other_versions: Changes::default() };
+    let mut owners = Owners::of(object);
+    if may_conflict {
+        refuse_conflicts(&owners, &changes)?;
+    }
+    changes.disown(&mut owners);
+    owners.store_in(object);
+    Ok(())
+}
+
 fn record_update(schema: &Schema, old: &Value, new: &Value, owners: &mut Owners, writer: &Writer) {
     let changes = writer.changes(schema, old, new);
     changes.disown(owners);
-    let mut changes = changes.counted;
+    let mut changes = changes.own_version;
     changes.written.subtract(&UNOWNED);
     if !changes.written.is_empty() {
         let updater = writer.owner(Operation::Update { api_version: writer.api_version.into() });
@@ -181,13 +199,13 @@ fn refuse_conflicts(others: &Owners, changes: &WriterChanges) -> Result<(), Appl
 /// that used the same API version.
 struct WriterChanges<'a> {
     api_version: &'a str,
-    counted: Changes,
-    all: Changes,
+    own_version: Changes,
+    other_versions: Changes,
 }
 
 impl WriterChanges<'_> {
     fn for_entry(&self, entry: &Entry) -> &Changes {
-        if entry.api_version == self.api_version { &self.counted } else { &self.all }
+        if entry.api_version == self.api_version { &self.own_version } else { &self.other_versions }
     }
 
     fn disown(&self, owners: &mut Owners) {
@@ -215,7 +233,7 @@ impl Writer<'_> {
         let mut counted = Changes { written: all.written.clone(), removed: all.removed.clone() };
         self.remove_reset_fields(&mut counted.written);
         self.remove_reset_fields(&mut counted.removed);
-        WriterChanges { api_version: self.api_version, counted, all }
+        WriterChanges { api_version: self.api_version, own_version: counted, other_versions: all }
     }
 
     fn remove_reset_fields(&self, fields: &mut FieldSet) {
