@@ -40,13 +40,16 @@ impl Call<'_> {
             let mut old_scale = self.scale_of(&old.value, &paths);
             copy_owners_to_scale(&old.value, &replicas_path, &mut old_scale);
             let scale = self.edited(&SCALE_KIND, &edit, Some(&old_scale));
-            // Only a conflict with one of the owners comes before this failure.
-            let has_owners = !old_scale["metadata"]["managedFields"].is_null();
-            if matches!(edit, Edit::Apply(_)) && !self.resource.is_built_in() && (scale.is_ok() || !has_owners) {
-                let message = "the real server, too, cannot apply to the scale subresource of a custom resource";
-                return Err(Failure::new(500, "", message));
+            if let (Edit::Apply(config), false) = (&edit, self.resource.is_built_in()) {
+                refuse_custom_apply(config, &old_scale, scale.is_ok())?;
             }
             let mut scale = scale?;
+            let [sent_uid, uid] = [&scale, &old_scale].map(|scale| scale["metadata"]["uid"].text());
+            if !sent_uid.is_empty() && sent_uid != uid {
+                let cause = format!("Precondition failed: UID in precondition: {sent_uid}, UID in object meta: {uid}");
+                let plural = format!("{}/scale", self.resource.plural);
+                return Err(Failure::conflict(&self.resource.group, &plural, &self.info.name, cause));
+            }
             self.admit(&SCALE_KIND, &mut scale, Some(&old_scale)).await?;
             if self.resource.is_built_in() {
                 let mut errors = Errors::default();
@@ -106,4 +109,18 @@ impl Call<'_> {
         scale["status"].set("selector", selector.filter(|selector| !selector.is_empty()));
         scale
     }
+}
+
+/// The real server fails an apply to the Scale of a custom resource, unless it conflicts or changes nothing.
+fn refuse_custom_apply(config: &Value, live: &Value, is_free_of_conflicts: bool) -> Result<()> {
+    let paths = ["spec.replicas", "metadata.uid", "metadata.resourceVersion"];
+    let is_change = paths.iter().any(|path| !config.at(path).is_null() && config.at(path) != live.at(path));
+    if live["metadata"]["managedFields"].is_null() || is_change && is_free_of_conflicts {
+        return Err(Failure::new(
+            500,
+            "",
+            "the real server, too, cannot apply to the scale subresource of a custom resource",
+        ));
+    }
+    Ok(())
 }

@@ -138,7 +138,7 @@ fn validate(job: &Value, old: Option<&Value>, errors: &mut Errors) {
     errors.immutable(job, old, &fixed);
     if spec["completionMode"] != "Indexed" {
         errors.immutable(job, old, &["spec.completions"]);
-    } else if spec["completions"] != old["spec"]["completions"] && spec["completions"] != spec["parallelism"] {
+    } else if ![&Value::Null, &old["spec"]["completions"], &spec["parallelism"]].contains(&&spec["completions"]) {
         errors.invalid(
             "spec.completions",
             &spec["completions"],

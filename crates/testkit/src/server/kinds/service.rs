@@ -106,12 +106,15 @@ fn drop_fields_of_old_type(service: &mut Value, old: Option<&Value>, _: Timestam
 
 fn validate(service: &Value, old: Option<&Value>, errors: &mut Errors) {
     let spec = &service["spec"];
-    let is_headless = spec["clusterIP"] == "None";
+    let is_headless = spec["clusterIPs"][0] == "None";
     errors.one_of("spec.type", &spec["type"], &["ClusterIP", "ExternalName", "LoadBalancer", "NodePort"]);
     errors.one_of("spec.sessionAffinity", &spec["sessionAffinity"], &["ClientIP", "None"]);
     errors.labels("spec.selector", &spec["selector"]);
     if spec["ports"].is_null() && !is_headless && has_cluster_ip(spec) {
         errors.required("spec.ports", "");
+    }
+    if !spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() {
+        errors.required("spec.clusterIPs", "");
     }
     if is_headless && has_node_ports(spec) {
         let detail = format!("may not be set to 'None' for {} services", spec["type"].text());

@@ -82,6 +82,7 @@ fn allocate_address(
     errors: &mut Errors,
 ) -> Result<()> {
     spec.set_default("clusterIP", old["clusterIP"].clone());
+    spec.set_default("ipFamilyPolicy", old["ipFamilyPolicy"].clone());
     // A headless Service with no selector has endpoints of any family. The cluster itself has only IPv4.
     let is_open = spec["clusterIP"] == "None" && spec["selector"].is_null();
     if !is_open {

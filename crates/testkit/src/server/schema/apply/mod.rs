@@ -105,6 +105,11 @@ pub(super) fn apply(
 
 pub(super) fn track_update(schema: &Schema, live: Option<&Value>, new: &mut Value, writer: &Writer) {
     let sent = new.get_mut("metadata").and_then(Value::as_object_mut).and_then(|meta| meta.remove("managedFields"));
+    // A custom object can have a value of the wrong type in a part that its endpoint ignores. The real server then fails
+    // to track the write, and stores the object with no entries.
+    if schema.custom.is_some() && check::problems(&schema.root, new).iter().any(|it| it.contains(": expected ")) {
+        return;
+    }
     let stored = live.map(|live| &live["metadata"]["managedFields"]);
     // Only a write to the object itself may replace or reset the entries.
     let mut owners = match sent.filter(|sent| writer.subresource.is_empty() && Some(sent) != stored) {
@@ -178,7 +183,9 @@ fn check_config(schema: &Schema, config: &Value, writer: &Writer) -> Result<(), 
 fn refuse_conflicts(others: &Owners, changes: &WriterChanges) -> Result<(), ApplyError> {
     let mut causes = Vec::new();
     let mut lines = Vec::new();
-    for (owner, entry) in &others.0 {
+    let mut others: Vec<_> = others.0.iter().collect();
+    others.sort_by_key(|(owner, _)| (&owner.manager, &owner.operation, owner.subresource.is_empty()));
+    for (owner, entry) in others {
         let paths = changes.for_entry(entry).written.intersection(&entry.fields).paths();
         if !paths.is_empty() {
             lines.push(format!("conflicts with {owner}:\n- {}", paths.join("\n- ")));

@@ -109,13 +109,13 @@ impl Mapping {
         } else if matches!(key, "nodePort" | "healthCheckNodePort") && (30000..32800).contains(&value.as_u64().unwrap())
         {
             *value = self.stand_in(&value.to_string()).into();
-        } else if let Ok(time) = string.parse::<Timestamp>() {
+        } else if let Some(Ok(time)) = string.ends_with('Z').then(|| string.parse::<Timestamp>()) {
             // The sequences use grace periods of thousands of seconds, which this tells apart.
             let offset = (time.as_second() - self.now.as_second() + 500).div_euclid(1000);
             if offset >= 0 {
                 *value = format!("now + {offset}000 s, in {} characters", string.len()).into();
             }
-        } else if string.len() > 8 {
+        } else if string.len() >= 36 || string.contains("10.96.") || string.contains("generated-") {
             *value = RANDOM.replace_all(string, |found: &regex::Captures| self.stand_in(&found[0])).into();
         }
     }

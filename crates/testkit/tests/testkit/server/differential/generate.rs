@@ -245,7 +245,10 @@ impl Generator {
                 if let Some((pointer, _)) = fields.first().filter(|(pointer, _)| !pointer.contains("/0/"))
                     && self.chance(30)
                 {
-                    set(&mut fragment, pointer, Value::Null);
+                    // The real server tells an empty map from an absent one when it compares immutable data.
+                    let map = ["/data", "/binaryData", "/stringData"].into_iter().find(|map| pointer.starts_with(map));
+
+                    set(&mut fragment, map.unwrap_or(pointer), Value::Null);
                 }
                 if choice < 87 {
                     ("PATCH", MERGE, fragment)
@@ -282,7 +285,8 @@ impl Generator {
         if self.chance(40) {
             options["gracePeriodSeconds"] = self.pick([0, 3000, 9000]).into();
         }
-        if self.chance(8) {
+        // The real server answers with an empty object if a dry run's policy takes away the last finalizer.
+        if self.chance(8) && options["propagationPolicy"] != "Background" {
             options["dryRun"] = json!(["All"]);
         }
         Request::new("DELETE", path.into()).with(JSON, Body::Literal(options))

@@ -1,6 +1,6 @@
 //! The same seeded requests go to the real server and to the one in memory, and their answers must agree.
 //!
-//! `LOOKOUT_SEEDS=10000` sets how many sequences run, and `LOOKOUT_SEED=4711` runs only that one.
+//! `LOOKOUT_SEEDS=10000` sets how many sequences run, and `LOOKOUT_SEED=4711,4712` runs only those.
 
 mod compare;
 mod generate;
@@ -34,14 +34,17 @@ struct Tally {
     reports: Vec<String>,
 }
 
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+/// The numbers in an environment variable, separated by commas.
+fn setting(name: &str) -> Option<Vec<u64>> {
+    let number = |text: &str| text.parse().unwrap_or_else(|_| panic!("{name} must be a number, and has {text:?}"));
+    std::env::var(name).ok().map(|list| list.split(',').map(number).collect())
 }
 
 /// Gives the transcript on which the servers agree, or else tells of their first difference.
 async fn agreed_transcript(real: &Http, memory: &Http, sequence: &Sequence) -> Result<Vec<Value>, String> {
     let (mut expected, mut actual) = tokio::join!(play(real, sequence), play(memory, sequence));
-    let as_sent = [expected.clone(), actual.clone()];
+    let messages =
+        [&expected, &actual].map(|it| Vec::from_iter(it.iter().map(|entry| entry["body"]["message"].clone())));
     compare::normalise(&mut expected);
     compare::normalise(&mut actual);
     let Some(first) = (0..expected.len()).find(|index| expected[*index] != actual[*index]) else { return Ok(expected) };
@@ -59,10 +62,8 @@ async fn agreed_transcript(real: &Http, memory: &Http, sequence: &Sequence) -> R
         compare::differences("/code", &expected[first]["code"], &actual[first]["code"])
     };
     report += &differences.join("\n");
-    for (server, transcript) in ["real", "in-memory"].iter().zip(&as_sent) {
-        transcript[first]["body"]
-            .get("message")
-            .inspect(|message| write!(report, "\n  the {server} server said {message}").unwrap());
+    for (server, messages) in ["real", "in-memory"].iter().zip(&messages).filter(|(_, it)| it[first].is_string()) {
+        write!(report, "\n  the {server} server said {}", messages[first]).unwrap();
     }
     Err(report)
 }
@@ -108,8 +109,8 @@ async fn run(seeds: &[u64], real: &ControlPlane, tally: &mut Tally) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn seeded_sequences_get_the_same_replies_and_watch_events() {
-    let all = 0..setting("LOOKOUT_SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let seeds = setting("LOOKOUT_SEED").map_or_else(|| all.collect(), |seed| vec![seed]);
+    let all = 0..setting("LOOKOUT_SEEDS").map_or(DEFAULT_SEEDS, |count| count[0]);
+    let seeds = setting("LOOKOUT_SEED").unwrap_or_else(|| all.collect());
     let mut tally = Tally::default();
     for (index, batch) in seeds.chunks(SEEDS_PER_SERVER).enumerate() {
         let own = (index > 0).then(|| ControlPlane::builder().start().unwrap());
