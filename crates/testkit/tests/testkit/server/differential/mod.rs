@@ -24,14 +24,14 @@ const CONCURRENCY: usize = 8;
 /// The real server's answers can depend on when a second ends and on how far its caches lag, so a sequence that differs
 /// is sent again. A fault of the in-memory server shows every time.
 const ATTEMPTS: usize = 3;
-const REPORTS_SHOWN: usize = 40;
+const REPORTS_SHOWN: usize = 50;
 
 #[derive(Default)]
 struct Tally {
     codes: BTreeMap<u64, usize>,
     events: usize,
     repeated: usize,
-    reports: Vec<String>,
+    differing: Vec<u64>,
 }
 
 /// The numbers in an environment variable, separated by commas.
@@ -92,7 +92,10 @@ async fn run(seeds: &[u64], real: &ControlPlane, tally: &mut Tally) {
     let mut outcomes = stream::iter(seeds).map(check).buffer_unordered(CONCURRENCY);
     while let Some(outcome) = outcomes.next().await {
         match outcome.unwrap() {
-            (seed, _, Err(report)) => tally.reports.push(format!("LOOKOUT_SEED={seed} differs:\n{report}")),
+            (seed, _, Err(report)) => {
+                println!("LOOKOUT_SEED={seed} differs:\n{report}\n");
+                tally.differing.push(seed);
+            }
             (_, attempts, Ok(transcript)) => {
                 tally.repeated += usize::from(attempts > 1);
                 for entry in transcript {
@@ -101,7 +104,7 @@ async fn run(seeds: &[u64], real: &ControlPlane, tally: &mut Tally) {
                 }
             }
         }
-        if tally.reports.len() == REPORTS_SHOWN {
+        if tally.differing.len() == REPORTS_SHOWN {
             return;
         }
     }
@@ -115,13 +118,13 @@ async fn seeded_sequences_get_the_same_replies_and_watch_events() {
     for (index, batch) in seeds.chunks(SEEDS_PER_SERVER).enumerate() {
         let own = (index > 0).then(|| ControlPlane::builder().start().unwrap());
         run(batch, own.as_ref().unwrap_or_else(|| &REAL), &mut tally).await;
-        if tally.reports.len() == REPORTS_SHOWN {
+        if tally.differing.len() == REPORTS_SHOWN {
             break;
         }
     }
-    let Tally { codes, events, repeated, reports } = tally;
+    let Tally { codes, events, repeated, differing } = tally;
     println!("replies by code: {codes:?}; {events} watch events; {repeated} sequences agreed only when sent again");
-    assert!(reports.is_empty(), "{}\n\n{} sequences differ", reports.join("\n\n"), reports.len());
+    assert!(differing.is_empty(), "the sequences of these seeds differ: {differing:?}");
     if seeds.len() as u64 >= DEFAULT_SEEDS {
         let is_common = |code| codes.get(&code).is_some_and(|count| *count >= 10);
         assert!([200, 201, 400, 404, 409, 415, 422, 500].into_iter().all(is_common) && events > seeds.len());
