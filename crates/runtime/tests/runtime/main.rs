@@ -1,4 +1,5 @@
-//! The runtime through its public API: on a real server, on the in-memory one, and on a script for what no server sends.
+//! The runtime through its public API: on a real server, on the in-memory one, and on a script for what no server
+//! sends.
 
 mod cache;
 mod client;

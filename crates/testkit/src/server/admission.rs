@@ -145,7 +145,8 @@ impl Call<'_> {
         Ok(std::mem::replace(object, patched) != *object)
     }
 
-    /// `None` if the webhook is not for this request. Otherwise, the other version in which it wants the object, if any.
+    /// `None` if the webhook is not for this request. Otherwise, the other version in which it wants the object, if
+    /// any.
     fn version_for(&self, webhook: &Value, review: Review) -> Option<Option<Arc<Resource>>> {
         let state = self.server.state();
         let is_namespace = self.resource.is("", "namespaces");

@@ -20,7 +20,8 @@ const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(30);
 impl ApiServer {
     /// A stored object as `resource` serves it.
     pub(super) async fn present(&self, resource: &Resource, stored: Arc<Stored>) -> Result<Arc<Stored>> {
-        // As on the real server, a new claim is stored with no phase, so even a write that changes nothing is stored once.
+        // As on the real server, a new claim is stored with no phase, so even a write that changes nothing is stored
+        // once.
         if resource.is("", "persistentvolumeclaims") && stored.value["status"]["phase"].is_null() {
             let mut claim = (*stored.value).clone();
             resource.apply_defaults(&mut claim);

@@ -27,6 +27,8 @@ mod seeding;
 mod selection;
 mod state;
 mod store;
+#[cfg(test)]
+mod tests;
 mod watch;
 mod write;
 

@@ -60,9 +60,18 @@ impl Call<'_> {
         self.is_dry_run |= !options["dryRun"].items().is_empty();
         self.charge_budget(&self.load_pod().await?.value)?;
 
-        while !self.is_dry_run {
+        if !self.is_dry_run {
+            self.mark_as_disrupted(&options["preconditions"]).await?;
+            options["preconditions"].unset("resourceVersion");
+        }
+        self.delete_one(&self.id(), &options).await?;
+        Ok(created())
+    }
+
+    async fn mark_as_disrupted(&self, preconditions: &Value) -> Result<()> {
+        loop {
             let old = self.load_pod().await?;
-            self.check_preconditions(&options["preconditions"], &old.value["metadata"])?;
+            self.check_preconditions(preconditions, &old.value["metadata"])?;
             let mut pod = (*old.value).clone();
             let condition = json!({
                 "type": "DisruptionTarget", "status": "True", "lastProbeTime": null,
@@ -70,12 +79,9 @@ impl Call<'_> {
             });
             set_condition(&mut pod, condition, self.now);
             if self.commit_change(&self.id(), pod, &old).await?.is_some() {
-                options["preconditions"].unset("resourceVersion");
-                break;
+                return Ok(());
             }
         }
-        self.delete_one(&self.id(), &options).await?;
-        Ok(created())
     }
 
     async fn read_action(&mut self, kind: &Resource) -> Result<Value> {

@@ -16,7 +16,10 @@ fn role(name: &str, rules: &Value) -> Value {
 #[tokio::test]
 async fn a_role_allows_and_refuses_what_it_does_on_the_real_server() {
     let rules = json!([
-        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "patch"], "resourceNames": ["own", "new"]},
+        {
+            "apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["own", "new"],
+            "verbs": ["get", "list", "patch"],
+        },
         {"apiGroups": ["apps"], "resources": ["*/status"], "verbs": ["*"]},
         {"apiGroups": ["rbac.authorization.k8s.io"], "resources": ["roles"], "verbs": ["create"]},
     ]);
@@ -29,7 +32,8 @@ async fn a_role_allows_and_refuses_what_it_does_on_the_real_server() {
     }
     real.create(&format!("{RBAC}/roles"), &role("r", &rules)).await;
     let binding = json!({
-        "metadata": {"name": "r"}, "roleRef": {"kind": "Role", "name": "r"}, "subjects": [{"kind": "User", "name": "carol"}],
+        "metadata": {"name": "r"}, "roleRef": {"kind": "Role", "name": "r"},
+        "subjects": [{"kind": "User", "name": "carol"}],
     });
     real.create(&format!("{RBAC}/rolebindings"), &binding).await;
     let as_carol = async |method: &str, path: &str, content_type: &str, body: &Value| {

@@ -1,10 +1,11 @@
-//! What follows from a change of a CustomResourceDefinition or a Namespace.
+//! What follows from a change of a CustomResourceDefinition, a Namespace or a StorageClass.
 
 use futures::StreamExt;
 use kube_lookout_testkit::eventually;
+use kube_lookout_testkit::server::ApiServer;
 use serde_json::{Value, json};
 
-use super::{DEFINITIONS, JSON, MERGE, both, config_map, definition, summary, text};
+use super::{DEFINITIONS, Http, JSON, MERGE, both, config_map, definition, summary, text};
 
 #[tokio::test]
 async fn a_definition_gives_new_defaults_to_old_objects_and_takes_them_with_it() {
@@ -75,4 +76,20 @@ async fn a_namespace_that_is_missing_or_terminating_takes_no_new_object() {
         refusals.push([missing, create().await.body, immortal]);
     }
     assert_eq!(refusals[0], refusals[1]);
+}
+
+/// Only in memory, since a default class on the shared real server would change the claims of other tests.
+#[tokio::test]
+async fn a_default_class_is_given_to_a_claim_that_names_none() {
+    let server = Http(ApiServer::default().client("admin"));
+    let metadata = json!({"name": "fast", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}});
+    let class = json!({"metadata": metadata, "provisioner": "example.com/disk"});
+    server.create("/apis/storage.k8s.io/v1/storageclasses", &class).await;
+    for (named, expected) in [(None, "fast"), (Some(""), ""), (Some("slow"), "slow")] {
+        let resources = json!({"requests": {"storage": "1Gi"}});
+        let spec = json!({"storageClassName": named, "accessModes": ["ReadWriteOnce"], "resources": resources});
+        let claim = json!({"metadata": {"generateName": "data-"}, "spec": spec});
+        let claim = server.create("/api/v1/namespaces/default/persistentvolumeclaims", &claim).await;
+        assert_eq!(claim["spec"]["storageClassName"], expected);
+    }
 }

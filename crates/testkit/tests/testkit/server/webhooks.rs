@@ -75,8 +75,10 @@ fn configuration(kind: &str, webhooks: &[(&str, &str, &str)]) -> Value {
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["*"]}],
         })
     });
-    let api_version = "admissionregistration.k8s.io/v1";
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "guard"}, "webhooks": Value::from_iter(webhooks)})
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "guard"},
+        "webhooks": Value::from_iter(webhooks),
+    })
 }
 
 fn converted_definition() -> Value {
@@ -127,7 +129,8 @@ async fn convert_some(server: &Http) -> Vec<Value> {
     objects.iter().map(|object| object["spec"].clone()).collect()
 }
 
-/// Gives the conflict of an apply with a field that has another name in its owner's version, and the owners after force.
+/// Gives the conflict of an apply with a field that has another name in its owner's version, and the owners after
+/// force.
 async fn apply_across_versions(server: &Http) -> Value {
     let path =
         |version| format!("/apis/convert.example.com/{version}/namespaces/default/things/b?fieldManager={version}");

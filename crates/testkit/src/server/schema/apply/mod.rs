@@ -105,8 +105,8 @@ pub(super) fn apply(
 
 pub(super) fn track_update(schema: &Schema, live: Option<&Value>, new: &mut Value, writer: &Writer) {
     let sent = new.get_mut("metadata").and_then(Value::as_object_mut).and_then(|meta| meta.remove("managedFields"));
-    // A custom object can have a value of the wrong type in a part that its endpoint ignores. The real server then fails
-    // to track the write, and stores the object with no entries.
+    // A custom object can have a value of the wrong type in a part that its endpoint ignores. The real server then
+    // fails to track the write, and stores the object with no entries.
     if schema.custom.is_some() && check::problems(&schema.root, new).iter().any(|it| it.contains(": expected ")) {
         return;
     }
