@@ -15,11 +15,7 @@ pub(in crate::server) static SERVICE: Strategy = Strategy {
     prepare: drop_fields_of_old_type,
     allocate: service_addresses::allocate,
     validate,
-    validate_status: |service, _, errors| {
-        if service["spec"]["type"] != "LoadBalancer" && !service.at("status.loadBalancer.ingress").is_null() {
-            errors.forbidden("status.loadBalancer.ingress", "may only be used when `spec.type` is 'LoadBalancer'");
-        }
-    },
+    validate_status,
     name_format: Format::ServiceName,
     selectable_fields: &["spec.clusterIP", "spec.type"],
     is_created_by_update: true,
@@ -113,7 +109,7 @@ fn validate(service: &Value, old: Option<&Value>, errors: &mut Errors) {
     if spec["ports"].is_null() && !is_headless && has_cluster_ip(spec) {
         errors.required("spec.ports", "");
     }
-    if !spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() {
+    if has_cluster_ip(spec) && !spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() {
         errors.required("spec.clusterIPs", "");
     }
     if is_headless && has_node_ports(spec) {
@@ -139,6 +135,18 @@ fn validate(service: &Value, old: Option<&Value>, errors: &mut Errors) {
         && !old["clusterIPs"].is_null()
     {
         errors.invalid("spec.clusterIPs[0]", &spec["clusterIPs"], "may not change once set");
+    }
+}
+
+fn validate_status(service: &Value, _: &Value, errors: &mut Errors) {
+    const PATH: &str = "status.loadBalancer.ingress";
+    if !is_load_balancer(&service["spec"]) && !service.at(PATH).is_null() {
+        return errors.forbidden(PATH, "may only be used when `spec.type` is 'LoadBalancer'");
+    }
+    for (index, ingress) in service.at(PATH).items().iter().enumerate() {
+        if !ingress["ip"].is_null() && ingress["ipMode"].is_null() {
+            errors.required(format_args!("{PATH}[{index}].ipMode"), "must be specified when `ip` is set");
+        }
     }
 }
 

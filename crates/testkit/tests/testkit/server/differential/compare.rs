@@ -2,7 +2,7 @@
 //!
 //! `docs/api-server.md` lists each thing that is taken out here. Keep the two the same.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -44,6 +44,43 @@ pub(super) fn normalise(transcript: &mut [Value]) {
         if entry["dryRun"] == true {
             mapping.random_values.truncate(known);
         }
+    }
+}
+
+/// The real server stores a write whose change it undoes, if the time in the writer's managedFields entry has moved on
+/// to another second. This takes such a write's event out, and gives its resourceVersion the value of the one before.
+pub(super) fn forget_writes_of_times_only(transcript: &mut [Value]) {
+    let mut last_states = BTreeMap::new();
+    let mut earlier_versions = BTreeMap::<String, Value>::new();
+    let first_watch = transcript.iter().find_map(|entry| entry.get("events")).map_or(&[][..], items);
+    for event in first_watch {
+        let mut rest = event["object"].clone();
+        let mut version = rest["metadata"]["resourceVersion"].take();
+        let mut times = Vec::new();
+        visit("", &mut rest, &mut |key, value| times.extend((key == "time").then(|| value.take())));
+        let name = text(&event["object"]["metadata"]["name"]);
+        if let Some((last_rest, last_times, last_version)) = last_states.remove(name)
+            && event["type"] == "MODIFIED"
+            && rest == last_rest
+            && times != last_times
+        {
+            earlier_versions.insert(text(&version).into(), Value::clone(&last_version));
+            version = last_version;
+        }
+        last_states.insert(name, (rest, times, version));
+    }
+    for entry in transcript.iter_mut().filter(|_| !earlier_versions.is_empty()) {
+        if let Some(Value::Array(events)) = entry.get_mut("events") {
+            events.retain(|it| !earlier_versions.contains_key(text(&it["object"]["metadata"]["resourceVersion"])));
+        }
+        let Some(body) = entry.get_mut("body") else { continue };
+        let list_metadata = body.get("items").map(|_| body["metadata"].clone());
+        visit("", body, &mut |key, value| {
+            if let Some(earlier) = earlier_versions.get(text(value)).filter(|_| key == "resourceVersion") {
+                *value = earlier.clone();
+            }
+        });
+        list_metadata.into_iter().for_each(|metadata| body["metadata"] = metadata);
     }
 }
 

@@ -253,7 +253,8 @@ impl Generator {
                 if choice < 87 {
                     ("PATCH", MERGE, fragment)
                 } else {
-                    if self.chance(15) {
+                    // If one patch both adds and deletes an item, the real server does the two in a random order.
+                    if self.chance(15) && fragment["metadata"].get("finalizers").is_none() {
                         fragment["metadata"]["$deleteFromPrimitiveList/finalizers"] = json!(["example.com/a"]);
                     }
                     ("PATCH", "application/strategic-merge-patch+json", fragment)

@@ -23,7 +23,7 @@ const SEEDS_PER_SERVER: usize = 1000;
 const CONCURRENCY: usize = 8;
 /// The real server's answers can depend on when a second ends and on how far its caches lag, so a sequence that differs
 /// is sent again. A fault of the in-memory server shows every time.
-const ATTEMPTS: usize = 3;
+const ATTEMPTS: usize = 5;
 const REPORTS_SHOWN: usize = 50;
 
 #[derive(Default)]
@@ -45,6 +45,7 @@ async fn agreed_transcript(real: &Http, memory: &Http, sequence: &Sequence) -> R
     let (mut expected, mut actual) = tokio::join!(play(real, sequence), play(memory, sequence));
     let messages =
         [&expected, &actual].map(|it| Vec::from_iter(it.iter().map(|entry| entry["body"]["message"].clone())));
+    compare::forget_writes_of_times_only(&mut expected);
     compare::normalise(&mut expected);
     compare::normalise(&mut actual);
     let Some(first) = (0..expected.len()).find(|index| expected[*index] != actual[*index]) else { return Ok(expected) };

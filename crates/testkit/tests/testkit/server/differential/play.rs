@@ -93,10 +93,16 @@ pub(super) async fn play(server: &Http, sequence: &Sequence) -> Vec<Value> {
     for request in &sequence.requests {
         let seen = seen.entry(&request.name).or_default();
         let answer = server.send(request.method, &request.path, request.content_type, &request.body_given(seen)).await;
-        if answer.body["kind"] == sequence.last["kind"] && answer.body["metadata"]["name"] == request.name {
+        let is_dry_run = request.path.contains("dryRun");
+        // The real server would refuse the placeholders that its dry run has given a Service.
+        let has_placeholders = is_dry_run && answer.body["kind"] == "Service";
+        if !has_placeholders
+            && answer.body["kind"] == sequence.last["kind"]
+            && answer.body["metadata"]["name"] == request.name
+        {
             seen.push(answer.body.clone());
         }
-        let is_dry_run = request.path.contains("dryRun");
+
         transcript
             .push(json!({"dryRun": is_dry_run, "code": answer.code, "warnings": answer.warnings, "body": answer.body}));
     }
