@@ -16,6 +16,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::Mutex;
@@ -78,6 +79,8 @@ pub(crate) struct Cluster {
     pub(crate) server: Server,
     pub(crate) informers: Informers,
     pub(crate) terms: Terms,
+    /// Whether a reconcile that waits for a cache is suspended, and not cancelled.
+    pub(crate) suspends_for_caches: AtomicBool,
     /// By resource, detail, and whether it is a share.
     caches: Mutex<HashMap<(ResourceType, Detail, bool), Arc<Cache>>>,
 }
@@ -85,7 +88,14 @@ pub(crate) struct Cluster {
 impl Cluster {
     pub(crate) fn new(client: kube::Client, informers: Informers, terms: Terms) -> Self {
         let id = ClusterId(crate::hash::unique_number());
-        Self { id, server: Server::new(client), informers, terms, caches: Mutex::default() }
+        Self {
+            id,
+            server: Server::new(client),
+            informers,
+            terms,
+            suspends_for_caches: false.into(),
+            caches: Mutex::default(),
+        }
     }
 
     /// The cache for readers of a resource, unless it is never cached. It may not have started.

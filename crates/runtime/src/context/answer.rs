@@ -1,6 +1,7 @@
 //! Answers a read from a cache where one can, and from the server where none can.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::read::{Read, Reading};
 use super::{Kind, Reconcile, trail};
@@ -274,7 +275,9 @@ impl Reconcile {
                 }
                 Readiness::NotYet => {
                     self.note_read(|| (format!("read {resource}"), "its cache is being listed".into()));
-                    self.needs_cache.notify_one();
+                    if !self.cluster.suspends_for_caches.load(Ordering::Relaxed) {
+                        self.needs_cache.notify_one();
+                    }
                     _ = states.changed().await;
                 }
             }

@@ -181,8 +181,10 @@ impl Reconcile {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            if let (Role::Child, Some(existing)) = (role, &seen) {
-                self.check_may_control(apply, existing).await?;
+            match (role, &seen) {
+                (Role::Child, Some(existing)) => self.check_may_control(apply, existing).await?,
+                (Role::Child, None) => self.confirm_may_create_child().await?,
+                _ => {}
             }
             if let Some(seen) = seen.as_ref().filter(|seen| self.is_satisfied(apply, &manager, seen)) {
                 let step = || apply.write(&manager, Value::Null, Precondition::None).to_string();

@@ -74,12 +74,30 @@ impl Reconcile {
     /// The orphans may be those of this very owner, whose deletion the cache has not seen. Adopting them would hand them
     /// to the garbage collector.
     pub(super) async fn confirm_may_adopt(&self) -> Result<()> {
+        self.confirm_owner("adopt").await
+    }
+
+    /// A child that someone else has deleted may have been collected, after a deletion of its owner that the cache has not
+    /// seen. A new child would be collected too, and be made again, for as long as the cache is behind.
+    pub(super) async fn confirm_may_create_child(&self) -> Result<()> {
+        if !self.key().state().has_lost_child() || self.object().is_deleting() {
+            return Ok(());
+        }
+        match self.confirm_owner("create a child").await {
+            Err(error) if error.kind() != ErrorKind::Forbidden => return Err(error),
+            _ => self.key().state().object_confirmed(),
+        }
+        Ok(())
+    }
+
+    async fn confirm_owner(&self, step: &str) -> Result<()> {
         let owner = self.object();
         let address = Target::from(&owner).address;
         match self.refresh(&address).await? {
             Some(live) if live.metadata.uid == owner.uid() && live.metadata.deletion_timestamp.is_none() => Ok(()),
             _ => {
-                let error = Error::new(ErrorKind::NotFound, format_args!("adopt for {address}"), "it has been deleted");
+                let error =
+                    Error::new(ErrorKind::NotFound, format_args!("{step} for {address}"), "it has been deleted");
                 self.remember(&error);
                 Err(error)
             }

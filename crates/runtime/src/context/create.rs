@@ -70,6 +70,7 @@ impl<T: Kind, S> Context<T, S> {
     pub async fn create_child<K: DeserializeOwned>(&self, child: impl Into<Manifest<K>>) -> Result<Arc<K>> {
         let (address, mut body) = child.into().complete("create", &self.reconcile)?;
         set_controller(&mut body, &self.reconcile, &address)?;
+        self.reconcile.confirm_may_create_child().await?;
         self.reconcile.create_and_decode(address, body).await
     }
 
@@ -94,10 +95,13 @@ impl<T: Kind, S> Context<T, S> {
         set_controller(&mut body, reconcile, &address)?;
         let existing = match reconcile.get(&address, Read::whole(self.reading)).await? {
             Some(existing) => existing,
-            None => match reconcile.create(address.clone(), body, None).await {
-                Outcome::Conflict(error) => reconcile.refresh_entry(&address).await?.ok_or(error)?,
-                outcome => return decode(&address, &outcome.into_result()?),
-            },
+            None => {
+                reconcile.confirm_may_create_child().await?;
+                match reconcile.create(address.clone(), body, None).await {
+                    Outcome::Conflict(error) => reconcile.refresh_entry(&address).await?.ok_or(error)?,
+                    outcome => return decode(&address, &outcome.into_result()?),
+                }
+            }
         };
         let is_ours = |entry: &ManagedFields| reconcile.controller.names.has_manager(&entry.manager);
         if existing.controller().is_none() && reconcile.has_written_for_owner(&existing, is_ours).await? {

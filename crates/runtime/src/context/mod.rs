@@ -103,7 +103,7 @@ impl<T, S> Context<T, S> {
         self.reconcile.is_dry_run()
     }
 
-    /// The time of day. In a simulation it follows the simulated clock, which `clock::now` does not.
+    /// The time of day. In a simulation it follows the simulated clock, which `Timestamp::now` does not.
     pub fn now(&self) -> jiff::Timestamp {
         clock::now()
     }

@@ -99,6 +99,7 @@ impl Reconcile {
             let dry_run = self.is_dry_run().then_some(true);
             tracing::info!(uid = live.uid(), dry_run, "pruning {address}, which this reconcile did not name");
             super::Deleting::new(self.clone(), Target::from(&Object::<()>::new(live))).if_unchanged().await?;
+            self.note_pruned(address);
             pruned += 1;
         }
         Ok(pruned)

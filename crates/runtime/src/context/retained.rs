@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::applied::Applied;
 use super::conditions::ConditionHistory;
 use super::expect::Expectation;
+use super::while_missing::Pruned;
 use crate::cluster::{Cache, Interest, Projection, Registration};
 use crate::hash::HashMap;
 use crate::hash::stable_hash;
@@ -28,6 +29,7 @@ pub(super) struct Parts {
     pub(super) expectations: Vec<Expectation>,
     pub(super) operation: Option<AbortOnDropHandle<()>>,
     pub(super) conditions: Option<Box<ConditionHistory>>,
+    pub(super) pruned: Option<Box<Pruned>>,
 }
 
 impl Retained {

@@ -4,7 +4,7 @@
 //! it exists. Its calls are the same either way, so the answer comes from earlier reconciles. It is kept in an
 //! annotation on the child, where it outlasts a restart.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -16,18 +16,45 @@ use super::apply::{Apply, Role};
 use super::reconcile::kind_id;
 use crate::Object;
 use crate::cache::Entry;
-use crate::cluster::{KeyEvent, Reader, Result};
+use crate::cluster::{Address, KeyEvent, Reader, Result};
+use crate::hash::stable_hash;
 
 /// On a child that was made after a list of its kind, until a reconcile applies it although nothing is missing.
 pub(super) const APPLIED_WHILE_MISSING: &str = "lookout/applied-while-missing";
 
+/// Children that a key has pruned, by the hash of their address.
+#[derive(Default)]
+pub(super) struct Pruned {
+    /// The last reconcile that pruned any, and those that it pruned.
+    latest: (u64, Vec<u64>),
+    /// Those that the very next reconcile made again. They keep the annotation, or each would be pruned and made for ever.
+    made_again: BTreeSet<u64>,
+}
+
 impl Reconcile {
+    pub(super) fn note_pruned(&self, child: &Address) {
+        let mut parts = self.retained.lock();
+        let latest = &mut parts.pruned.get_or_insert_default().latest;
+        if latest.0 != self.number {
+            *latest = (self.number, Vec::new());
+        }
+        latest.1.push(stable_hash(child));
+    }
+
     /// Decides whether this reconcile's applies to a child carry the annotation. `seen` is the child before the apply.
     pub(super) fn decide_annotation(&self, apply: &Apply, seen: Option<&Arc<Entry>>) -> Result<()> {
         if apply.role == Role::Child
             && seen.map_or_else(|| Ok(self.has_listed(&apply.address.resource)), is_annotated)?
         {
             self.calls.lock().applied_while_missing.insert(self.id(apply));
+        }
+        if apply.role == Role::Child && seen.is_none() {
+            // The child was missing for this reconcile, even if the apply then finds that an earlier create has landed.
+            self.calls.lock().changed_child_kinds.insert(kind_id(&apply.address.resource.api().plural));
+            if let Some(Pruned { latest: (number, pruned), made_again }) = self.retained.lock().pruned.as_deref_mut() {
+                let child = stable_hash(&apply.address);
+                made_again.extend((*number + 1 == self.number && pruned.contains(&child)).then_some(child));
+            }
         }
         Ok(())
     }
@@ -60,7 +87,16 @@ impl Reconcile {
         let changed_kinds = self.calls.lock().changed_child_kinds.clone();
         for id in annotated {
             let calls = self.calls.lock().applies.get(&id).cloned().unwrap_or_default();
-            if calls.iter().all(|call| !changed_kinds.contains(&kind_id(&call.apply.address.resource.api().plural))) {
+            let keeps_annotation = |child: &Address| {
+                changed_kinds.contains(&kind_id(&child.resource.api().plural))
+                    || self
+                        .retained
+                        .lock()
+                        .pruned
+                        .as_ref()
+                        .is_some_and(|it| it.made_again.contains(&stable_hash(child)))
+            };
+            if !calls.iter().any(|call| keeps_annotation(&call.apply.address)) {
                 self.calls.lock().applied_while_missing.remove(&id);
                 self.resend(&calls).await?;
             }

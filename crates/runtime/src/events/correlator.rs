@@ -114,6 +114,10 @@ impl Correlator {
         due.collect()
     }
 
+    pub(super) fn has_series(&self) -> bool {
+        self.0.values().any(|subject| !subject.series.is_empty())
+    }
+
     fn subject(&mut self, Occurrence { controller, regarding, event, .. }: &Occurrence, now: Instant) -> &mut Subject {
         let key = stable_hash((controller, regarding, event.is_warning));
         if self.0.len() >= MOST_OBJECTS && !self.0.contains_key(&key) {

@@ -30,14 +30,20 @@ pub(super) enum Message {
 pub(super) async fn run(server: Server, mut messages: mpsc::Receiver<Message>, losses: Arc<Losses>) {
     let (mut correlator, mut ticks) = (Correlator::default(), interval(TICK));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut has_series = false;
     loop {
         let (due, flushed) = tokio::select! {
             biased;
-            _ = ticks.tick() => (correlator.take_due(Some(Instant::now())), None),
+            _ = ticks.tick(), if has_series => {
+                let due = correlator.take_due(Some(Instant::now()));
+                has_series = correlator.has_series();
+                (due, None)
+            }
             message = messages.recv() => match message {
                 None => return,
                 Some(Message::Flush(done)) => (correlator.take_due(None), Some(done)),
                 Some(Message::Record(occurrence)) => {
+                    has_series = true;
                     let new = correlator.observe(*occurrence, Instant::now());
                     losses.spam.fetch_add(new.is_err().into(), Ordering::Relaxed);
                     (Vec::from_iter(new.ok().flatten()), None)

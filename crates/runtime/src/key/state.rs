@@ -58,6 +58,8 @@ struct ObjectState {
     /// Kept only for a controller that is told when an object has gone.
     last: Option<Arc<Entry>>,
     presence: Presence,
+    /// Whether someone else has deleted one of its children since the server last said that it exists.
+    has_lost_child: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -172,6 +174,7 @@ impl KeyState {
             return (!is_ignored)
                 .then(|| (when.not_before(self.loops.on_own_event(now)).priority(self.priority), true));
         }
+        self.object.iter_mut().for_each(|object| object.has_lost_child |= object.loses_child_by(transition));
         let is_spec_edit = matches!(transition, Transition::Updated(old, new)
             if old.generation() != new.generation() && self.object.as_ref().is_some_and(|object| object.is(new)));
         Some((when.not_before(self.loops.on_other_event(transition, is_spec_edit, now)), false))
@@ -235,6 +238,7 @@ impl KeyState {
             is_deleting: entry.is_deleting(),
             last: keeps_state.then(|| entry.clone()),
             presence: Presence::Present,
+            has_lost_child: self.object.as_ref().is_some_and(|earlier| earlier.is(entry) && earlier.has_lost_child),
         };
         let identity = |object: &ObjectState| (object.uid, object.is_deleting);
         let must_stop = self.object.as_ref().is_some_and(|earlier| identity(earlier) != identity(&current));
@@ -243,6 +247,16 @@ impl KeyState {
             self.stop_earlier_work();
         }
         must_stop
+    }
+
+    /// Whether the garbage collector may have acted on a deletion of the key's object that its cache does not show yet.
+    pub(crate) fn has_lost_child(&self) -> bool {
+        self.object.as_ref().is_some_and(|object| object.has_lost_child)
+    }
+
+    /// Notes that the server has said that the key's object exists.
+    pub(crate) fn object_confirmed(&mut self) {
+        self.object.iter_mut().for_each(|object| object.has_lost_child = false);
     }
 
     pub(crate) fn stop_earlier_work(&mut self) {
@@ -313,6 +327,12 @@ impl KeyState {
 impl ObjectState {
     fn is(&self, entry: &Entry) -> bool {
         self.uid == stable_hash(entry.uid())
+    }
+
+    fn loses_child_by(&self, transition: &Transition) -> bool {
+        let Some(child) = transition.before() else { return false };
+        let is_deleted = transition.removed().is_some() || transition.latest().is_deleting() && !child.is_deleting();
+        is_deleted && child.controller().is_some_and(|owner| stable_hash(owner.uid) == self.uid)
     }
 
     /// Gives whether the transition removes this object.

@@ -24,6 +24,9 @@ pub(crate) struct Writes {
     /// A hash of each transition that the key is known to have caused, oldest first.
     own: VecDeque<u64>,
     unknown: Vec<UnknownWrite>,
+    /// The latest unanswered create that another write of its object has superseded: the number of its reconcile, and
+    /// when it was sent. If that object is deleted, the create may still land and make it again.
+    superseded: Option<(u64, Instant)>,
     changes: Changes,
 }
 
@@ -127,13 +130,17 @@ impl Writes {
     pub(crate) fn unknown(&mut self, write: UnknownWrite) {
         let earlier = self.unknown.iter().position(|earlier| earlier.is_at(write.cluster, &write.address));
         let earlier = earlier.map(|place| self.unknown.swap_remove(place));
-        let may_land = write.may_land || earlier.is_some_and(|earlier| earlier.may_land_for(write.sent).is_some());
+        let earlier = earlier.filter(|earlier| earlier.may_land_for(write.sent).is_some());
+        let may_land = write.may_land || earlier.is_some();
+        self.superseded = self.superseded.max(earlier.map(|_| (write.sent_in, write.sent)));
         self.unknown.push(UnknownWrite { may_land, ..write });
     }
 
-    /// The object exists, so no earlier create of it is still to land.
+    /// A later write shows that the object exists, so nothing about it needs settling.
     pub(crate) fn confirmed(&mut self, cluster: ClusterId, address: &Address) {
-        self.unknown.retain(|write| !write.is_at(cluster, address));
+        for write in self.unknown.extract_if(.., |write| write.is_at(cluster, address)) {
+            self.superseded = self.superseded.max(write.may_land.then_some((write.sent_in, write.sent)));
+        }
     }
 
     /// Gives the name of an earlier create of the very same body that may still land, at most once in a reconcile.
@@ -177,7 +184,10 @@ impl Writes {
 
     /// For how long a create from before the fence may still land.
     pub(super) fn may_land_for(&self, now: Instant) -> Option<Duration> {
-        self.unknown.iter().filter(|write| write.sent_in < self.fence).filter_map(|it| it.may_land_for(now)).max()
+        let creates = self.unknown.iter().filter(|write| write.may_land).map(|write| (write.sent_in, write.sent));
+        let latest =
+            creates.chain(self.superseded).filter(|(sent_in, _)| *sent_in < self.fence).map(|(_, sent)| sent).max();
+        Some(latest? + LATEST_LANDING - now).filter(|left| !left.is_zero())
     }
 
     /// Whether the key's own write accounts for the whole of an event.

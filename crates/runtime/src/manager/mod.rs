@@ -315,6 +315,13 @@ impl Manager {
         move || cluster.upgrade().map_or(0, |cluster| cluster.tracked_reads())
     }
 
+    /// Has a reconcile that waits for a cache go on where it was, as if the cache had been warm. A simulation's
+    /// undisturbed runs use it, since to be cancelled between two writes is a disturbance.
+    #[doc(hidden)]
+    pub fn suspend_for_caches(&self) {
+        self.cluster.suspends_for_caches.store(true, std::sync::atomic::Ordering::Relaxed);
+    }
+
     /// The Leases under which work of some placement acts. Asking makes the manager contend for them.
     fn terms(&self, placement: Placement) -> LeaseTerms {
         let mut work = self.work.lock();

@@ -257,3 +257,20 @@ fn a_cleanup_waits_until_an_unanswered_create_can_no_longer_land() {
         state.end(Ending::Waiting(None), now);
     }
 }
+
+#[test]
+fn a_cleanup_also_waits_if_the_retry_of_an_unanswered_create_has_succeeded() {
+    let (key, start) = (Key::new(Brake::default(), When::NOW, |_| ()), Instant::now());
+    let address = Address::new(ResourceType::cluster_scoped("v1", "A", "as"), "", "outside");
+    let mut state = key.state();
+    let first = state.begin(Default::default(), start).number;
+    state.observe(&Entry::for_test("a", "uid", 1, &json!({})), false);
+    state.writes.unknown(UnknownWrite::new(CLUSTER, address.clone(), first, start).of_create(None, true));
+    state.writes.confirmed(CLUSTER, &address);
+    state.end(Ending::Succeeded(None), start);
+
+    state.begin(Default::default(), start);
+    state.observe(&Entry::for_test("a", "uid", 2, &json!({"deletionTimestamp": "2020-01-01T00:00:00Z"})), false);
+    assert_eq!(state.next_step(CLUSTER, start + Duration::from_secs(5)), Step::Postpone(Duration::from_secs(30)));
+    assert_eq!(state.next_step(CLUSTER, start + Duration::from_secs(35)), Step::Run);
+}

@@ -130,6 +130,27 @@ async fn a_cleanup_comes_after_the_write_of_a_cancelled_operation_and_later_writ
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_collected_child_is_not_made_again_while_the_cache_still_has_its_owner() {
+    let (rig, (sender, mut outcomes)) = (Rig::with_gadget(1).await, passes());
+    let reconcile = move |_, cx: Cx| {
+        let sender = sender.clone();
+        async move {
+            let applied = cx.apply_child(secret("child")).await;
+            _ = sender.send(applied.as_ref().map_or_else(|error| format!("{:?}", error.kind()), |_| "applied".into()));
+            applied.map(|_| Action::done())
+        }
+    };
+    let _operator = rig.operator(|manager| manager.add(Controller::new("test", reconcile))).await;
+    outcomes.until("applied").await;
+    rig.proxy.inject(|request| request.path().ends_with("/gadgets").then_some(Fault::Status(503)));
+    rig.proxy.cut();
+    rig.run("delete gadget a");
+    rig.run("delete secret child");
+    outcomes.until("NotFound").await;
+    assert_eq!(rig.run("get secrets -o name"), "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_gateways_bare_404_proves_nothing() {
     let rig = Rig::new().await;
     rig.run("create secret generic there");
