@@ -5,6 +5,7 @@
 //! - [`proxy`] stands between a client and the server, and breaks requests on cue.
 //! - [`WebhookHost`] leads the server to an operator's webhooks.
 //! - [`Differential`] plays one scenario on two clusters, such as one that has the [`Upstream`] controllers.
+//! - [`simulation`] finds an operator's crash and race bugs, on an API server in memory and a simulated clock.
 //! - [`CrashCheck`] kills an operator at each of its writes, and compares the outcomes.
 //! - [`server`] is an API server in memory, and [`Fixture`] calls a reconciler on a few objects in one.
 //! - [`script`] lets a test answer an informer's requests itself, for what a real server will not do on cue.
@@ -35,6 +36,7 @@ mod nodes;
 pub mod proxy;
 pub mod script;
 pub mod server;
+pub mod simulation;
 mod snapshot;
 mod tls;
 mod wait;

@@ -12,7 +12,7 @@ use super::json::{Json, is_terminating, set_condition, time};
 use super::kinds::{CUSTOM, DEFAULT, Generation, Strategy};
 use super::resource::{Origin, Resource, ScalePaths};
 use super::schema::{FieldError, Schema};
-use super::state::{SERVER, State};
+use super::state::State;
 use super::store::ObjectId;
 
 const GROUP: &str = "apiextensions.k8s.io";
@@ -256,11 +256,11 @@ impl State {
         let objects = self.store.entries(objects_of(definition)).map(|(id, stored)| (id.clone(), stored.value.clone()));
         for (id, object) in objects.collect::<Vec<_>>() {
             if object["metadata"]["finalizers"].items().is_empty() {
-                self.store.remove(&id, SERVER);
+                self.store.remove(&id);
             } else if !is_terminating(&object) {
                 let mut object = (*object).clone();
                 super::delete::set_deadline(&mut object["metadata"], kube_lookout::clock::now(), 0);
-                self.store.put(&id, SERVER, object);
+                self.store.put(&id, object);
             }
         }
     }
@@ -273,12 +273,12 @@ impl State {
         let others = definition["metadata"]["finalizers"].items().iter().filter(|name| *name != CLEANUP_FINALIZER);
         let others: Vec<_> = others.cloned().collect();
         if others.is_empty() {
-            self.store.remove(id, SERVER);
+            self.store.remove(id);
             self.serve(id);
         } else {
             let mut definition = definition.clone();
             definition["metadata"].set("finalizers", others);
-            self.store.put(id, SERVER, definition);
+            self.store.put(id, definition);
         }
     }
 }

@@ -47,17 +47,12 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 pub use self::access::{Access, Permissions};
-#[allow(unused_imports)]
 pub(crate) use self::reply::{Reply, status_reply};
-#[allow(unused_imports)]
 pub(crate) use self::request::{RequestInfo, StaleAt, Verb};
 use self::state::State;
 pub(crate) use self::store::{Change, ObjectId};
 use crate::Error;
 use crate::error::Step;
-
-/// How many refusals wait to be taken, at most.
-const REFUSALS_LIMIT: usize = 100;
 
 /// An API server that needs no process, socket or file. Clones are the same server.
 ///
@@ -153,13 +148,7 @@ impl ApiServer {
         let (head, body) = request.into_parts();
         let mut warnings = Vec::new();
         let result = call::answer(self, user, &head, &body, &mut warnings).await;
-        let mut response = result.unwrap_or_else(|failure| {
-            let refusals = &mut self.state().refusals;
-            if failure.code == 501 && refusals.len() < REFUSALS_LIMIT && !refusals.contains(&failure.message) {
-                refusals.push(failure.message.clone());
-            }
-            failure.into()
-        });
+        let mut response = result.unwrap_or_else(Into::into);
         for warning in warnings.iter().filter_map(|text| format!("299 - {text:?}").try_into().ok()) {
             response.headers_mut().append(http::header::WARNING, warning);
         }
@@ -171,12 +160,10 @@ impl ApiServer {
     }
 
     /// The observer is told of each stored change, in order. It must not call the server.
-    #[allow(dead_code)]
     pub(crate) fn on_change(&self, observer: impl Fn(&Change) + Send + Sync + 'static) {
         self.state().store.observe(Box::new(observer));
     }
 
-    #[allow(dead_code)]
     pub(crate) fn objects(&self) -> Vec<(ObjectId, Arc<Value>)> {
         self.state().store.all().map(|(id, stored)| (id.clone(), stored.value.clone())).collect()
     }
@@ -189,17 +176,10 @@ impl ApiServer {
         self.state().webhooks = Some(Arc::new(call));
     }
 
-    #[allow(dead_code)]
     pub(crate) fn resource_of(&self, api_version: &str, kind: &str) -> Option<ResourceType> {
         let resource = self.state().catalog.find_kind(api_version, kind)?.clone();
         let new = if resource.is_namespaced { ResourceType::namespaced } else { ResourceType::cluster_scoped };
         Some(new(api_version, kind, &resource.plural))
-    }
-
-    /// The distinct messages of the 501s since the last call.
-    #[allow(dead_code)]
-    pub(crate) fn take_refusals(&self) -> Vec<String> {
-        std::mem::take(&mut self.state().refusals)
     }
 
     fn of(state: State) -> Self {

@@ -48,7 +48,6 @@ impl From<Failure> for Response<Reply> {
 }
 
 /// A failure with a `Status` body that names no object.
-#[allow(dead_code)]
 pub(crate) fn status_reply(code: u16, reason: &str, message: &str) -> Response<Reply> {
     Failure::new(code, reason, message).into()
 }

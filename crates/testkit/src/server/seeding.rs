@@ -52,7 +52,7 @@ impl ApiServer {
             }
         }
         let object = at_once(self.to_storage(&resource, object))?;
-        self.state().put(&id, applier, object);
+        self.state().put(&id, object);
         Ok(())
     }
 

@@ -12,8 +12,8 @@ use super::json::{Json, time};
 use super::schema::{Schema, Writer};
 use super::store::{ObjectId, Store, Stored};
 
-/// The user and the field manager of the server's own writes.
-pub(super) const SERVER: &str = "kube-apiserver";
+/// The field manager of the server's own writes.
+const SERVER: &str = "kube-apiserver";
 /// The creation time of a new cluster's objects. It is fixed so that the same seed always gives the same server.
 const INSTALLED: Timestamp = Timestamp::constant(1_577_836_800, 0);
 
@@ -29,7 +29,6 @@ pub(super) struct State {
     /// A fixture's server needs no definition for a kind and no Namespace for an object, and it forgives the
     /// validation errors that an object already has.
     pub(super) is_fixture: bool,
-    pub(super) refusals: Vec<String>,
 }
 
 impl State {
@@ -43,7 +42,6 @@ impl State {
             webhooks: None,
             ignores_cel_rules: false,
             is_fixture: false,
-            refusals: Vec::new(),
         }
     }
 
@@ -71,7 +69,6 @@ impl State {
             authorizer: self.authorizer.fork(),
             random,
             webhooks: self.webhooks.clone(),
-            refusals: Vec::new(),
             ..*self
         }
     }
@@ -83,15 +80,15 @@ impl State {
     }
 
     /// Stores an object, with what follows from that.
-    pub(super) fn put(&mut self, id: &ObjectId, user: &str, object: Value) -> Arc<Stored> {
-        let stored = self.store.put(id, user, object);
+    pub(super) fn put(&mut self, id: &ObjectId, object: Value) -> Arc<Stored> {
+        let stored = self.store.put(id, object);
         self.follow_definitions(id);
         stored
     }
 
     /// Removes an object, with what follows from that.
-    pub(super) fn remove(&mut self, id: &ObjectId, user: &str) {
-        self.store.remove(id, user);
+    pub(super) fn remove(&mut self, id: &ObjectId) {
+        self.store.remove(id);
         self.follow_definitions(id);
     }
 
@@ -101,7 +98,7 @@ impl State {
         let api_version = old["apiVersion"].text();
         let writer = Writer { manager: SERVER, api_version, subresource: "status", time: now, reset_fields: &[] };
         Schema::built_in(api_version, old["kind"].text()).inspect(|it| it.track_update(Some(old), &mut new, &writer));
-        self.store.put(id, SERVER, new);
+        self.store.put(id, new);
     }
 
     fn install(&mut self, mut object: Value) {
@@ -120,6 +117,6 @@ impl State {
         (resource.strategy.prepare)(&mut object, None, INSTALLED);
         object["metadata"].set("uid", self.new_uid());
         object["metadata"].set("creationTimestamp", time(INSTALLED));
-        self.store.put(&resource.id("", object["metadata"]["name"].text()), SERVER, object);
+        self.store.put(&resource.id("", object["metadata"]["name"].text()), object);
     }
 }

@@ -22,10 +22,8 @@ pub(crate) struct ObjectId {
 
 /// One change of a stored object. Events of both API groups are stored as those of the core group.
 #[derive(Debug, Clone)]
-#[allow(dead_code)]
 pub(crate) struct Change {
     pub(crate) id: ObjectId,
-    pub(crate) user: String,
     pub(crate) before: Option<Arc<Value>>,
     pub(crate) after: Option<Arc<Value>>,
 }
@@ -190,24 +188,24 @@ impl Store {
     }
 
     /// Stores an object under the next resourceVersion.
-    pub(super) fn put(&mut self, id: &ObjectId, user: &str, object: Value) -> Arc<Stored> {
+    pub(super) fn put(&mut self, id: &ObjectId, object: Value) -> Arc<Stored> {
         let stored = Stored::at_revision(object, self.revision + 1);
         let before = self.objects.insert(id.clone(), stored.clone());
-        self.record(id, user, before, Some(stored.clone()));
+        self.record(id, before, Some(stored.clone()));
         stored
     }
 
-    pub(super) fn remove(&mut self, id: &ObjectId, user: &str) {
+    pub(super) fn remove(&mut self, id: &ObjectId) {
         if let Some(before) = self.objects.remove(id) {
-            self.record(id, user, Some(before), None);
+            self.record(id, Some(before), None);
         }
     }
 
-    fn record(&mut self, id: &ObjectId, user: &str, before: Option<Arc<Stored>>, after: Option<Arc<Stored>>) {
+    fn record(&mut self, id: &ObjectId, before: Option<Arc<Stored>>, after: Option<Arc<Stored>>) {
         self.revision += 1;
         if !self.observers.is_empty() {
             let value = |state: &Option<Arc<Stored>>| state.as_ref().map(|stored| stored.value.clone());
-            let change = Change { id: id.clone(), user: user.into(), before: value(&before), after: value(&after) };
+            let change = Change { id: id.clone(), before: value(&before), after: value(&after) };
             self.observers.iter().for_each(|observer| observer(&change));
         }
         let record = Arc::new(Record { revision: self.revision, id: id.clone(), before, after });

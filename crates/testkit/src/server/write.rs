@@ -115,7 +115,7 @@ impl Call<'_> {
             if let Some(existing) = state.store.get(&id) {
                 return Err(Failure::already_exists(&resource, &id.name, is_terminating(&existing.value)));
             }
-            if self.is_dry_run { Stored::new(object, 0) } else { state.put(&id, self.user, object) }
+            if self.is_dry_run { Stored::new(object, 0) } else { state.put(&id, object) }
         };
         self.present(stored).await
     }
@@ -272,7 +272,7 @@ impl Call<'_> {
             } else if self.is_dry_run {
                 Stored::new(new, old.revision)
             } else {
-                state.put(id, self.user, new)
+                state.put(id, new)
             }
         };
         self.present(stored).await.map(Some)
@@ -286,7 +286,7 @@ impl Call<'_> {
             return Some(old.revision);
         }
         let revision = state.store.revision() + 1;
-        state.remove(id, self.user);
+        state.remove(id);
         Some(revision)
     }
 }
