@@ -27,6 +27,7 @@ mod registry;
 mod resources;
 mod selection;
 mod setting;
+mod simulated;
 mod workloads;
 
 pub use cluster::volumes::{Provisioner, VolumeRequest};
@@ -39,3 +40,4 @@ pub use outcome::ProviderError;
 pub use registry::{CONTROLLERS, Permission, Registration};
 pub use selection::{Selection, SelectionError, StartError};
 pub use setting::{Setting, parse_duration};
+pub use simulated::cluster_controllers;
