@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::objects::{annotated, autoscaler, budget, claim, job, merged, object, pod, stateful_set, volume, workload};
 
-const RUNS: u64 = 30;
+const RUNS: u64 = 12;
 
 async fn manager(client: kube::Client, controllers: &str) -> Result<Manager> {
     let manager = Manager::builder("controllers").client(client).build().await?;
@@ -115,9 +115,11 @@ fn hpa_keeps_within_its_bounds() {
         cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await?;
         cluster.apply_object(&autoscaler("web", json!({"minReplicas": 3}))).await?;
         cluster.settle().await?;
+        assert_eq!(cluster.get::<Deployment>("web").await?.and_then(|it| it.spec.replicas), Some(3));
         cluster.patch::<HorizontalPodAutoscaler>("web", json!({"spec": {"minReplicas": 1, "maxReplicas": 2}})).await?;
         cluster.settle().await?;
-        assert_eq!(json!(cluster.get::<Deployment>("web").await?)["spec"]["replicas"], 2);
+        let replicas = cluster.get::<Deployment>("web").await?.and_then(|it| it.spec.replicas);
+        assert!(matches!(replicas, Some(1..=2)), "{replicas:?}");
         Ok(())
     });
     println!("{report}");

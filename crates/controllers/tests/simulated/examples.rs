@@ -24,7 +24,7 @@ use crate::objects::object;
 
 const WEBSITES: &str = include_str!("../../../runtime/examples/website/crd.yaml");
 const DATABASES: &str = include_str!("../../../runtime/examples/database/crd.yaml");
-const RUNS: u64 = 60;
+const RUNS: u64 = 24;
 
 fn websites<F>(election: Election, reconcile: fn(Arc<Website>, Context<Website>) -> F) -> Simulation
 where

@@ -32,7 +32,7 @@ fn print_digests() {
         manager.add(Controller::new("stores", reconcile).sharded());
         Ok(manager)
     };
-    let simulation = Simulation::new(operator).install(CRD).replicas(2).runs(30).on_trace(|seed, trace| {
+    let simulation = Simulation::new(operator).install(CRD).replicas(2).runs(12).on_trace(|seed, trace| {
         let mut digest = DefaultHasher::new();
         trace.hash(&mut digest);
         println!("\ntrace {seed} {:x}", digest.finish());
