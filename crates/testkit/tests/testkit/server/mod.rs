@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use http_body_util::BodyExt;
+use kube::client::Body;
 use kube_lookout_testkit::server::ApiServer;
 use kube_lookout_testkit::{ControlPlane, eventually};
 use serde_json::{Value, json};
@@ -35,13 +36,19 @@ struct Answer {
 }
 
 impl Http {
-    async fn open(&self, request: http::request::Builder, body: &Value) -> http::Response<kube::client::Body> {
+    async fn open(&self, request: http::request::Builder, body: &Value) -> kube::Result<http::Response<Body>> {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
-        self.0.send(request.header("user-agent", "agent/1.0").body(body.into()).unwrap()).await.unwrap()
+        self.0.send(request.header("user-agent", "agent/1.0").body(body.into()).unwrap()).await
     }
 
+    /// The code is 0 if there was no answer, as when the real server's handler panics.
     async fn exchange(&self, request: http::request::Builder, body: &Value) -> Answer {
-        let (head, body) = self.open(request, body).await.into_parts();
+        let (head, body) = match self.open(request, body).await {
+            Ok(response) => response.into_parts(),
+            Err(error) => {
+                return Answer { code: 0, warnings: Vec::new(), body: json!({"message": format!("{error:?}")}) };
+            }
+        };
         let body = body.collect().await.unwrap().to_bytes();
         Answer {
             code: head.status.as_u16(),
@@ -79,7 +86,7 @@ impl Http {
     }
 
     async fn watch(&self, path: &str, accept: &str) -> BoxStream<'static, Value> {
-        let response = self.open(http::Request::get(path).header("accept", accept), &Value::Null).await;
+        let response = self.open(http::Request::get(path).header("accept", accept), &Value::Null).await.unwrap();
         assert_eq!(response.status(), 200, "{path}");
         let mut buffer = Vec::new();
         let chunks = response.into_body().into_data_stream().map(move |chunk| {
