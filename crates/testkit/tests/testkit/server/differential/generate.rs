@@ -169,9 +169,9 @@ impl Generator {
         let fields = self.fields(if step == 0 { 0..=1 } else { 1..=2 });
         let object = format!("{}/{}", self.collection(), self.name);
         let request = match self.random.u8(..100) {
-            choice if step == 0 && choice < 50 => self.create(&fields),
+            choice if step == 0 && choice < 50 => self.create(step, &fields),
             _ if step == 0 => self.write("PATCH", &object, APPLY, Body::Literal(self.whole(&fields))),
-            0..7 => self.create(&fields),
+            0..7 => self.create(step, &fields),
             7..10 => Request::new("GET", object),
             10..15 => Request::new("GET", self.list_path()),
             15..24 => self.delete(&object),
@@ -212,11 +212,12 @@ impl Generator {
         Request::new(method, format!("{path}?{}", self.write_query(content_type == APPLY))).with(content_type, body)
     }
 
-    fn create(&mut self, fields: &[Field]) -> Request {
+    fn create(&mut self, step: usize, fields: &[Field]) -> Request {
         let mut object = self.whole(fields);
         if self.chance(8) {
             object["metadata"]["name"] = Value::Null;
-            object["metadata"]["generateName"] = format!("{}-generated-", self.scope).into();
+            // The step decides the order of two such objects in a list.
+            object["metadata"]["generateName"] = format!("{}-{step}-generated-", self.scope).into();
         }
         self.write("POST", &self.collection(), JSON, Body::Literal(object))
     }
