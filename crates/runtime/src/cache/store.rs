@@ -259,7 +259,7 @@ impl Store {
 
     fn insert(&mut self, entry: &Arc<Entry>) {
         let slot = self.slots.insert(entry.clone());
-        let hasher = self.names.hasher().clone();
+        let hasher = *self.names.hasher();
         let hash = |slot: &Slot| hasher.hash_one(self.slots[*slot].name());
         let names = match self.names.get_mut(entry.namespace()) {
             Some(names) => names,

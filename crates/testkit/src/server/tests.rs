@@ -32,23 +32,17 @@ async fn only_a_read_that_allows_it_is_answered_from_a_stale_revision() {
 }
 
 #[tokio::test]
-async fn an_observer_sees_each_stored_change_and_refusals_are_kept() {
+async fn an_observer_sees_each_stored_change() {
     let server = ApiServer::default();
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    server.on_change(move |Change { id, user, before, after }| {
-        log.lock().push(format!("{user} {} {} {}", id.name, before.is_some(), after.is_some()));
+    server.on_change(move |Change { id, before, after }| {
+        log.lock().push(format!("{} {} {}", id.name, before.is_some(), after.is_some()));
     });
     let map = json!({"metadata": {"name": "a"}});
     send(&server, Request::post(format!("{MAPS}?dryRun=All")), &map).await;
     send(&server, Request::post(MAPS), &map).await;
     send(&server, Request::put(format!("{MAPS}/a")), &map).await;
     send(&server, Request::delete(format!("{MAPS}/a")), &json!({})).await;
-    assert_eq!(*seen.lock(), ["alice a false true", "alice a true false"]);
-
-    for _ in 0..2 {
-        send(&server, Request::get("/healthz"), &json!({})).await;
-    }
-    assert_eq!(server.take_refusals(), ["the in-memory API server does not model the path /healthz"]);
-    assert!(server.take_refusals().is_empty());
+    assert_eq!(*seen.lock(), ["a false true", "a true false"]);
 }

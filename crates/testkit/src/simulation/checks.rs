@@ -206,7 +206,7 @@ impl Expectation {
         let is_leak = stage == Stage::TearDown && lines.iter().any(|(_, text)| text == SURPLUS);
         let (check, mut message) = match is_leak {
             true => (Check::Owner, "something outlives the objects of the scenario:".to_owned()),
-            false => (Check::EndState, format!("{}, the state is not that of the undisturbed run:", stage)),
+            false => (Check::EndState, format!("{stage}, the state is not that of the undisturbed run:")),
         };
         message.extend(lines.iter().take(MOST_DIFFERENCES).map(|(object, text)| format!("\n  {object} {text}")));
         if lines.len() > MOST_DIFFERENCES {

@@ -178,7 +178,7 @@ impl World {
             Action::HandOver(overlap) => processes.iter().for_each(|process| self.hand_over(process.clone(), overlap)),
             Action::EarlyStep => self.progress.release_next_step(),
             Action::Edit(object) => return User::new(self).edit_meanwhile(object),
-            Action::Recreate(recreation) => return User::new(self).recreate_meanwhile(recreation),
+            Action::Recreate(recreation) => return User::new(self).recreate_meanwhile(&recreation),
         }
         true
     }

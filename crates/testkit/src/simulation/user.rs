@@ -255,9 +255,9 @@ impl User {
     }
 
     /// Begins a delete and re-create beside the scenario, unless that is at another step than the plan expects.
-    pub(super) fn recreate_meanwhile(self, recreation: Recreation) -> bool {
+    pub(super) fn recreate_meanwhile(self, recreation: &Recreation) -> bool {
         let Ok(turn) = self.world.progress.turn.clone().try_lock_owned() else { return false };
-        let Some(manifest) = self.take_for(&recreation) else { return false };
+        let Some(manifest) = self.take_for(recreation) else { return false };
         tokio::spawn(async move {
             let _turn = turn;
             self.recreate(manifest, async {}).await;

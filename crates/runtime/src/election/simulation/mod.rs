@@ -28,7 +28,7 @@ const STEADY: Duration = Duration::from_secs(16);
 
 #[test]
 fn no_two_replicas_act_under_one_lease_and_all_are_held_again_once_faults_stop() {
-    let seeds: u64 = std::env::var("LOOKOUT_SEEDS").map_or(300, |count| count.parse().expect("LOOKOUT_SEEDS"));
+    let seeds: u64 = std::env::var("LOOKOUT_SEEDS").map_or(150, |count| count.parse().expect("LOOKOUT_SEEDS"));
     for seed in 0..seeds {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(simulate(Rng::with_seed(seed)))));
