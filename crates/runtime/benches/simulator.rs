@@ -19,7 +19,7 @@ use self::operator::Website;
 const CRD: &str = include_str!("../examples/website/crd.yaml");
 const PAGES: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: pages}}";
 const ROUNDS: usize = 3;
-const RUNS: u64 = 3000;
+const RUNS: u64 = 1000;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn main() -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::checks::{Check, Expectation, Stage, Violation};
 use super::disturb::MOST_JITTER_MILLISECONDS;
 use super::fault::Recreation;
-use super::history::Actor;
+use super::history::{Actor, title};
 use super::plan::{Plan, Planner, Targets};
 use super::report::{Details, Failure, Report};
 use super::run::{self, Outcome, Parameters, Scenario};
@@ -173,7 +173,8 @@ impl Explorer<'_> {
             let recreated = self.expect(recreation.as_ref())?;
             // What the operator makes may depend on the history, but the new object must get all that the old one had.
             let end = recreated.checkpoints.iter().find(|checkpoint| checkpoint.stage == Stage::End);
-            if let Some(violation) = end.and_then(|end| self.expectations[&None].check_presence(end).err()) {
+            let missing = end.and_then(|end| self.expectations[&None].check_presence(end).err());
+            if let Some(violation) = missing.filter(|missing| !names_users_object(missing, &recreated)) {
                 return Err(undisturbed_failure(&recreated, &violation, true));
             }
         }
@@ -237,6 +238,13 @@ fn failure(outcome: &Outcome, violation: &Violation, seed: Option<u64>, remark: 
         seed,
         remark,
     }))
+}
+
+/// An object of the user's that a cleanup has deleted is not the operator's to make again, nor is what depends on it.
+fn names_users_object(violation: &Violation, outcome: &Outcome) -> bool {
+    let history = outcome.world.history.lock();
+    let mut created = history.changes().filter(|change| change.actor == Actor::User && change.before.is_none());
+    created.any(|change| violation.objects.contains(&title(change.object())))
 }
 
 fn undisturbed_failure(outcome: &Outcome, violation: &Violation, has_recreated: bool) -> Failure {

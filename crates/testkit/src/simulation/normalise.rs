@@ -47,7 +47,9 @@ pub(super) fn normalise(objects: &Objects, setup: &Setup) -> Value {
         path: String::new(),
     };
     let mut kinds = Value::Object(Map::new());
-    for (id, object) in objects.iter().filter(|(id, object)| is_compared(id, object, setup)) {
+    for (id, object) in
+        objects.iter().filter(|(id, object)| is_compared(id, object, setup) && !is_rollout_history(id, object))
+    {
         normaliser.generation = &object["metadata"]["generation"];
         normaliser.is_claim = id.plural == "persistentvolumeclaims";
         kinds[object["kind"].as_str().unwrap_or_default()][key(&id.namespace, &id.name)] = normaliser.value("", object);
@@ -58,11 +60,11 @@ pub(super) fn normalise(objects: &Objects, setup: &Setup) -> Value {
 pub(super) fn is_compared(id: &ObjectId, object: &Value, setup: &Setup) -> bool {
     let is_ignored = setup.ignored_kinds.iter().any(|kind| object["kind"] == **kind);
     let is_definition = id.plural == "customresourcedefinitions";
-    !is_ignored && !is_bookkeeping(&id.group, &id.plural) && !is_definition && !is_rollout_history(id, object)
+    !is_ignored && !is_bookkeeping(&id.group, &id.plural) && !is_definition
 }
 
 /// Which past revisions a Deployment or a StatefulSet has depends on which edits its controller saw.
-fn is_rollout_history(id: &ObjectId, object: &Value) -> bool {
+pub(super) fn is_rollout_history(id: &ObjectId, object: &Value) -> bool {
     let is_owned_by = |kind: &str| owner_references(object).iter().any(|owner| owner["kind"] == kind);
     match (&*id.group, &*id.plural) {
         ("apps", "replicasets") => object["spec"]["replicas"] == 0 && is_owned_by("Deployment"),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Setup;
 use super::history::{Actor, Entry, History, at, is_bookkeeping, is_deleting, key, metadata, owner_references, title};
 use super::network::{Described, status_message};
-use super::normalise::is_compared;
+use super::normalise::{is_compared, is_rollout_history};
 
 const GENERATED_SUFFIX: usize = 5;
 /// A write that is refused this many times in a row has lost no mere race.
@@ -56,10 +56,10 @@ impl Deletions {
                 group.deleted.push((title(object), group.alive));
             }
         }
-        // Those that were installed before the run.
-        for object in history.objects.values().filter(|object| !is_deleting(object)) {
+        // An object that was installed before the run is kept too, and a past revision need not be.
+        for (id, object) in history.objects.iter().filter(|(_, object)| !is_deleting(object)) {
             let group = group_of(&mut groups, object);
-            group.alive = group.alive.max(1);
+            group.alive = if is_rollout_history(id, object) { 0 } else { group.alive.max(1) };
         }
         Self(groups)
     }

@@ -43,7 +43,8 @@ fn every_fault_is_injected_and_a_second_replica_takes_over() {
     };
     let traces = Arc::new(Mutex::new(String::new()));
     let all = traces.clone();
-    let simulation = Simulation::new(operator).install(CRD).on_trace(move |_, trace| all.lock().push_str(trace));
+    let simulation =
+        Simulation::new(operator).install(CRD).runs(60).on_trace(move |_, trace| all.lock().push_str(trace));
     let report = simulation.explore(one_edit);
     assert_eq!(report.faults.len(), 17, "{:?}", report.faults);
     let traces = traces.lock();
