@@ -85,7 +85,7 @@ fn statefulset() {
         cluster.settle().await?;
         assert_eq!(running_pods(cluster).await?, 2);
         cluster.patch::<StatefulSet>("db", image("second")).await?;
-        // As upstream does, it keeps the claim of a pod that a rollout has deleted at the moment of a scale-down.
+        // It keeps the claim of a pod that a rollout has deleted at the moment of a scale-down.
         cluster.settle().await?;
         cluster.patch::<StatefulSet>("db", json!({"spec": {"replicas": 1}})).await?;
         cluster.settle().await?;
@@ -109,7 +109,7 @@ fn job_counts_exactly() {
 
 #[test]
 fn hpa_keeps_within_its_bounds() {
-    // As upstream does, it scales first and then notes that in its status, so a kill in between loses the note.
+    // It scales first and then notes that in its status, so a kill in between loses the note.
     let simulation = simulation("hpa", "").ignoring("status.lastScaleTime").ignoring("status.desiredReplicas");
     let report = simulation.explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await?;
