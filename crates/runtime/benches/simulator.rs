@@ -19,7 +19,7 @@ use self::operator::Website;
 const CRD: &str = include_str!("../examples/website/crd.yaml");
 const PAGES: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: pages}}";
 const ROUNDS: usize = 3;
-const RUNS: u64 = 1000;
+const RUNS: u64 = 3000;
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn main() -> anyhow::Result<()> {
@@ -37,7 +37,7 @@ fn main() -> anyhow::Result<()> {
         ("The same, without", 0),
         ("Runs a second of `CrashCheck` on a real server", 2),
         ("The first, against `CrashCheck`", 0),
-        ("Milliseconds for a simulated hour of back-off", 0),
+        ("Milliseconds for five or more runs, each with a simulated hour of back-off", 0),
     ];
     println!("| Work | Median (least to most) |\n|---|---|");
     for (place, (work, decimals)) in rows.into_iter().enumerate() {
