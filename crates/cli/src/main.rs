@@ -13,15 +13,21 @@ mod manifests;
 mod output;
 mod run;
 mod signals;
+mod stderr;
 mod usage;
 mod watch;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 
 use self::logging::Logging;
+
+/// How long the end of the log may take to be read.
+const LOG_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Watch a Kubernetes cluster, run controllers against one, or start one of your own.
 #[derive(Parser)]
@@ -53,14 +59,18 @@ enum Command {
 
 fn main() -> ExitCode {
     let Cli { command, logging } = Cli::parse();
-    logging.install(matches!(command, Command::Watch(_)));
-    match command.execute() {
-        Err(error) if !error.is::<output::Closed>() => {
+    logging.install(&command);
+    let code = match catch_unwind(AssertUnwindSafe(|| command.execute())) {
+        Ok(Err(error)) if !error.is::<output::Closed>() => {
             logging.report_failure(&kube_lookout::report(&*error));
             ExitCode::FAILURE
         }
-        _ => ExitCode::SUCCESS,
-    }
+        Ok(_) => ExitCode::SUCCESS,
+        // The panic has been logged, and this is the code that Rust gives one.
+        Err(_) => ExitCode::from(101),
+    };
+    stderr::drain(LOG_PATIENCE);
+    code
 }
 
 impl Command {

@@ -1,4 +1,5 @@
 use std::io;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ pub(crate) fn stop_token() -> io::Result<CancellationToken> {
             }
             if stop.is_cancelled() {
                 tracing::warn!("stopping at once, with work unfinished");
+                crate::stderr::drain(Duration::from_millis(200));
                 std::process::exit(1);
             }
             stop.cancel();

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 /// A kind that is not found may just have been installed.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// One that is found may have lost that version.
-const TRUSTED_FOR: Duration = Duration::from_secs(300);
+const TRUSTED_FOR: Duration = Duration::from_secs(30);
 
 pub(crate) struct Kinds {
     client: kube::Client,
@@ -31,7 +31,7 @@ impl Kinds {
 
     /// At the version that the server prefers, since a reference may name one that has gone.
     pub(crate) async fn find(&self, api_version: &str, kind: &str) -> anyhow::Result<ResourceType> {
-        let found = self.search(|api| api.group == group_of(api_version) && api.kind == kind).await?;
+        let found = self.search(|api| api.group == group_of(api_version) && names_kind(kind, &api.kind)).await?;
         found.with_context(|| format!("the server has no kind {kind} in {api_version}"))
     }
 
@@ -74,4 +74,9 @@ impl Kinds {
 
 pub(crate) fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// As client-go's REST mapper does, this takes a kind as it is spelt or all in lower case.
+pub(crate) fn names_kind(written: &str, kind: &str) -> bool {
+    written == kind || written.bytes().eq(kind.bytes().map(|letter| letter.to_ascii_lowercase()))
 }

@@ -21,7 +21,7 @@ pub trait Source: Send + Sync + 'static {
     fn open(&self, request: Request) -> BoxFuture<'_, Result<Response, SourceError>>;
 
     /// Whether a resource that answers 404 is gone for certain, and its objects with it. A 404 alone does not show
-    /// that: a gateway sends those too, as does a server that has the objects at another version.
+    /// that: a gateway sends those too, as does a server that stores the objects but does not serve that version.
     fn is_uninstalled<'a>(&'a self, _resource: &'a ResourceType) -> BoxFuture<'a, bool> {
         Box::pin(std::future::ready(false))
     }

@@ -71,7 +71,11 @@ impl SimulatedMetrics {
         let service =
             Patch::Apply(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": NAME}, "spec": spec}));
         let services = Api::<Service>::namespaced(client, NAMESPACE);
-        services.patch(NAME, &PatchParams::apply(NAME).force(), &service).await.step("register the metrics server")?;
+        // A webhook that is down would refuse even an apply that changes nothing.
+        if services.get_metadata_opt(NAME).await.step("register the metrics server")?.is_none() {
+            let applied = services.patch(NAME, &PatchParams::apply(NAME).force(), &service).await;
+            applied.step("register the metrics server")?;
+        }
         this.register(RESOURCE).await.map(|()| this)
     }
 

@@ -1,5 +1,6 @@
 //! `lookout dev`
 
+mod deferred;
 mod definitions;
 mod manifests;
 mod progress;
@@ -20,6 +21,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::deferred::Deferred;
 use self::manifests::Manifests;
 use self::upstream::Named;
 use crate::config::ConfigFile;
@@ -125,16 +127,18 @@ impl Dev {
         manifests: Manifests,
         services: &mut Services,
     ) -> anyhow::Result<()> {
+        let mut deferred = Deferred::default();
+        let client = services.client.clone();
         let _metrics = if self.bare {
-            SimulatedMetrics::unregister(services.client.clone()).await?;
+            deferred.attempt(async move || Ok(SimulatedMetrics::unregister(client.clone()).await?)).await?;
             None
         } else {
-            Some(SimulatedMetrics::start(plane).await?)
+            deferred.attempt(async || Ok(SimulatedMetrics::start(plane).await?)).await?
         };
         if !self.bare {
             let ready = async {
-                self.start_services(services).await?;
-                tenants::attach(tenants, services).await
+                self.start_services(services, &mut deferred).await?;
+                tenants::attach(tenants, services, &mut deferred).await
             };
             timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
         }
@@ -151,15 +155,19 @@ impl Dev {
             let stop = services.stop.clone();
             services.tasks.spawn(async move { stop.run_until_cancelled(progress).await.unwrap_or(Ok(())) });
         }
-        while let Some(ended) = services.tasks.join_next().await {
-            ended??;
+        let mut retries = std::pin::pin!(deferred.retry());
+        loop {
+            tokio::select! {
+                Some(ended) = services.tasks.join_next() => ended??,
+                never = &mut retries => match never {},
+            }
         }
-        std::future::pending().await
     }
 
     async fn start_services(
         &self,
         Services { config, client, informers, tasks, stop }: &mut Services,
+        deferred: &mut Deferred<'_>,
     ) -> anyhow::Result<()> {
         definitions::install(client, self.controllers.definitions()).await?;
         let manager = Manager::builder("lookout").client(client.clone()).informers(informers.clone()).build().await?;
@@ -172,10 +180,14 @@ impl Dev {
         let nodes = if self.runs("vmi") { nodes.booting_guests() } else { nodes };
         let (running, stopped) = (nodes.clone(), stop.clone().cancelled_owned());
         tasks.spawn(async move { Ok(running.run(stopped).await?) });
-        nodes.add((1..=self.nodes).map(|number| format!("node-{number}"))).await?;
+        let count = self.nodes;
+        deferred
+            .attempt(async move || Ok(nodes.add((1..=count).map(|number| format!("node-{number}"))).await?))
+            .await?;
 
         if self.controllers.includes("volume-binder") {
-            storage::install_class(client.clone()).await?;
+            let client = client.clone();
+            deferred.attempt(async move || storage::install_class(client.clone()).await).await?;
         }
         if self.runs("serviceaccount") {
             let account = Scope::namespaces(["default"]).fields("metadata.name=default")?;

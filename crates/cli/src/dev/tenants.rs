@@ -12,7 +12,7 @@ use kube_lookout_controllers::syncer::VirtualCluster;
 use kube_lookout_testkit::{Builder, ControlPlane};
 use serde_json::json;
 
-use super::{READY_DEADLINE, Services};
+use super::{Deferred, READY_DEADLINE, Services};
 use crate::output;
 
 /// The main cluster places their pods, and only it has metrics.
@@ -33,7 +33,11 @@ fn name(number: usize) -> String {
 }
 
 /// Returns once the syncer serves each.
-pub(super) async fn attach(tenants: &[ControlPlane], services: &mut Services) -> anyhow::Result<()> {
+pub(super) async fn attach<'a>(
+    tenants: &'a [ControlPlane],
+    services: &mut Services,
+    deferred: &mut Deferred<'a>,
+) -> anyhow::Result<()> {
     for (number, tenant) in (1..).zip(tenants) {
         let client = tenant.client().await?;
         let informers = Informers::new(client.clone());
@@ -44,10 +48,14 @@ pub(super) async fn attach(tenants: &[ControlPlane], services: &mut Services) ->
         services.tasks.spawn(async move { Ok(manager.run_until(stopped).await.inspect(|()| informers.stop())?) });
 
         let name = name(number);
-        register(&name, tenant, &services.client).await.with_context(|| format!("cannot register {name}"))?;
-        let (namespaces, copy) =
-            (services.informers.get::<Namespace>(Scope::all_namespaces()), format!("{name}-default"));
-        namespaces.wait_until(move |namespace| namespace.name() == copy, READY_DEADLINE).await?;
+        let copy = format!("{name}-default");
+        let host = services.client.clone();
+        let step =
+            async move || register(&name, tenant, &host).await.with_context(|| format!("cannot register {name}"));
+        if deferred.attempt(step).await?.is_some() {
+            let namespaces = services.informers.get::<Namespace>(Scope::all_namespaces());
+            namespaces.wait_until(move |namespace| namespace.name() == copy, READY_DEADLINE).await?;
+        }
     }
     Ok(())
 }

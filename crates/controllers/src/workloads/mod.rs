@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::core::PartialObjectMeta;
 use kube_lookout::Context;
-use kube_lookout::context::{Error, Kind, Manifest, Propagation};
+use kube_lookout::context::{Error, Kind, Manifest};
 use kube_lookout::events::Event;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ async fn create_pod<T: Kind, S>(pod: Value, cx: &Context<T, S>) -> Result<(), Er
 }
 
 async fn delete_pod<T: Kind, S>(pod: &Member, cx: &Context<T, S>) -> Result<(), Error> {
-    cx.delete(pod.target(cx.object().namespace())).propagation(Propagation::Unchanged).await?;
+    cx.delete(pod.target(cx.object().namespace())).await?;
     cx.record(Event::normal("SuccessfulDelete", format!("Deleted pod: {}", pod.name)));
     Ok(())
 }

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::PartialObjectMeta;
-use kube_lookout::context::{Error, Patch, Propagation};
+use kube_lookout::context::{Error, Patch};
 use kube_lookout::controller::{Retry, Trigger};
 use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
 use parking_lot::Mutex;
@@ -168,5 +168,5 @@ async fn delete(Doomed { pod, has_finished, has_lost_its_node }: &Doomed, cx: &C
             marked => marked?,
         };
     }
-    cx.delete(pod).propagation(Propagation::Unchanged).grace_period(Duration::ZERO).await
+    cx.delete(pod).grace_period(Duration::ZERO).await
 }

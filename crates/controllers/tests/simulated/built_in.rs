@@ -85,8 +85,6 @@ fn statefulset() {
         cluster.settle().await?;
         assert_eq!(running_pods(cluster).await?, 2);
         cluster.patch::<StatefulSet>("db", image("second")).await?;
-        // It keeps the claim of a pod that a rollout has deleted at the moment of a scale-down.
-        cluster.settle().await?;
         cluster.patch::<StatefulSet>("db", json!({"spec": {"replicas": 1}})).await?;
         cluster.settle().await?;
         assert_eq!(cluster.list::<PersistentVolumeClaim>().await?.len(), 1);

@@ -2,9 +2,9 @@ use std::fmt::Write;
 
 use futures::future::BoxFuture;
 
-use super::Discovery;
 use super::sender::SendOnce;
 use super::transport::{self, escape};
+use super::{Installation, installation};
 use crate::ResourceType;
 use crate::source::{Encoding, Request, Response, Source, SourceError, Verb};
 
@@ -17,7 +17,7 @@ impl Source for kube::Client {
     }
 
     fn is_uninstalled<'a>(&'a self, resource: &'a ResourceType) -> BoxFuture<'a, bool> {
-        Box::pin(async { Discovery::fetch(self).await.is_ok_and(|served| served.lacks(resource)) })
+        Box::pin(async { installation(self, resource).await == Installation::Uninstalled })
     }
 }
 
@@ -45,7 +45,10 @@ pub(crate) fn path(resource: &ResourceType, namespace: Option<&str>, rest: &[&st
         Some(segment) => {
             Err(SourceError::status(400, &format!("{segment:?} cannot be the name of a namespace, resource or object")))
         }
-        None => Ok(segments.iter().map(|segment| format!("/{}", escape(segment))).collect()),
+        None => Ok(segments.iter().fold(String::with_capacity(128), |mut path, segment| {
+            _ = write!(path, "/{}", escape(segment));
+            path
+        })),
     }
 }
 

@@ -96,7 +96,7 @@ impl Cache {
     /// Why changes may be missing from it. An optional kind that is not installed has none to miss.
     pub(crate) fn staleness(&self) -> Option<Failure> {
         match self.informer.state() {
-            State::Absent(_) if self.is_optional => None,
+            State::Absent(_) if self.is_optional && self.informer.cached().is_empty() => None,
             state => state.failure().cloned(),
         }
     }

@@ -236,16 +236,19 @@ impl Cluster {
         }
     }
 
+    pub(crate) fn is_optional(&self, resource: &ResourceType) -> bool {
+        self.terms.caching.get(resource).is_some_and(|caching| caching.is_optional)
+    }
+
     pub(crate) fn tracked_reads(&self) -> usize {
         self.caches.lock().values().map(|cache| cache.tracked_reads()).sum()
     }
 
     fn cache_in(&self, resource: &ResourceType, detail: Detail, scope: Scope) -> Arc<Cache> {
         let mut caches = self.caches.lock();
-        let cache = caches.entry((resource.clone(), detail, scope.share.is_some())).or_insert_with(|| {
-            let is_optional = self.terms.caching.get(resource).is_some_and(|caching| caching.is_optional);
-            Cache::new(self.informers.get_as(resource.clone(), scope), is_optional)
-        });
+        let cache = caches
+            .entry((resource.clone(), detail, scope.share.is_some()))
+            .or_insert_with(|| Cache::new(self.informers.get_as(resource.clone(), scope), self.is_optional(resource)));
         cache.clone()
     }
 

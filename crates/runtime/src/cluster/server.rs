@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use super::write::JSON;
 use super::{Address, Error, ErrorKind, Outcome, Reply, Result, Write};
 use crate::cache::{Entry, EntryMaker, Origin};
-use crate::client::{is_path_segment, path, transport};
+use crate::client::{Installation, installation, is_path_segment, is_unserved, path, transport};
 use crate::lease_term::LeaseTerm;
 use crate::reflector::{Failure, PAGE_SIZE, Received, read_list};
-use crate::source::{Encoding, Request, Source, SourceError, Verb};
+use crate::source::{Encoding, Request, SourceError, Verb};
 use crate::{ResourceType, Scope};
 
 /// Longer than the server's own limit of 60 s, which covers its queue and every admission webhook.
@@ -23,6 +23,17 @@ pub(crate) struct Server {
     pub(crate) client: kube::Client,
     /// Ends every write, once a stopping manager can wait no longer.
     pub(crate) halted: CancellationToken,
+}
+
+/// What must show that a resource has gone, beside its absence from discovery.
+#[derive(Clone, Copy)]
+enum Proof {
+    /// Nothing more.
+    Discovery,
+    /// The absence of its CustomResourceDefinition, unless RBAC forbids reading that.
+    DefinitionIfAllowed,
+    /// The absence of its CustomResourceDefinition.
+    Definition,
 }
 
 impl Server {
@@ -52,20 +63,27 @@ impl Server {
                 let why = "the object exists, so the server has no such subresource; a CRD must declare it";
                 Err(Error::new(ErrorKind::NotServed, write, why))
             }
-            Err(error) if !write.may_create() => Err(self.unless_uninstalled(error, &address.resource).await),
+            Err(error) if !write.may_create() => {
+                // A cleanup must be able to end after its kind is uninstalled, and the mistake would only be a leak.
+                let is_delete = matches!(write.verb, super::Verb::Delete { .. });
+                let proof = if is_delete { Proof::DefinitionIfAllowed } else { Proof::Definition };
+                Err(self.unless_uninstalled(error, &address.resource, proof).await)
+            }
             answer => answer,
         })
     }
 
-    /// `None` needs proof: the server names the object as not found, or discovery lacks its whole resource.
-    pub(crate) async fn get(&self, address: &Address) -> Result<Option<Reply>> {
+    /// `None` needs proof: the server names the object as not found, or its whole resource is uninstalled. For a kind
+    /// that `is_optional`, it is enough that the resource is not served.
+    pub(crate) async fn get(&self, address: &Address, is_optional: bool) -> Result<Option<Reply>> {
         // Such a name often comes from a user's spec, and no object can have it.
         if !is_path_segment(address.key.name()) {
             return Ok(None);
         }
+        let proof = if is_optional { Proof::Discovery } else { Proof::Definition };
         match self.read(address, None).await {
             Ok(reply) => Ok(Some(reply)),
-            Err(error) => match self.unless_uninstalled(error, &address.resource).await {
+            Err(error) => match self.unless_uninstalled(error, &address.resource, proof).await {
                 error if error.is_not_found() => Ok(None),
                 error => Err(error),
             },
@@ -102,7 +120,7 @@ impl Server {
         };
         let Err(cause) = read_list(&self.client, &request, Some(PAGE_SIZE), take).await else { return Ok(()) };
         let failure = Failure { verb: "list", resource: request.resource, namespace: request.namespace, cause };
-        Err(self.unless_uninstalled(failure.into(), resource).await)
+        Err(self.unless_uninstalled(failure.into(), resource, Proof::Definition).await)
     }
 
     async fn exchange(
@@ -118,9 +136,16 @@ impl Server {
         tokio::time::timeout(DEADLINE, exchange).await.unwrap_or(Err(SourceError::Timeout(DEADLINE)))
     }
 
-    /// A 404 that names no object means "not found" only if discovery confirms that the whole resource has gone.
-    async fn unless_uninstalled(&self, error: Error, resource: &ResourceType) -> Error {
-        let is_uninstalled = error.kind() == ErrorKind::NotServed && self.client.is_uninstalled(resource).await;
+    /// A 404 that names no object means "not found" only with proof that the whole resource has gone.
+    async fn unless_uninstalled(&self, error: Error, resource: &ResourceType, proof: Proof) -> Error {
+        if error.kind() != ErrorKind::NotServed {
+            return error;
+        }
+        let is_uninstalled = match proof {
+            Proof::Discovery => is_unserved(&self.client, resource).await,
+            Proof::DefinitionIfAllowed => installation(&self.client, resource).await != Installation::MayExist,
+            Proof::Definition => installation(&self.client, resource).await == Installation::Uninstalled,
+        };
         if is_uninstalled { error.with_kind(ErrorKind::NotFound) } else { error }
     }
 

@@ -62,7 +62,7 @@ pub enum Patch {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub enum Propagation {
-    /// They are deleted after it. This is the default for every kind, even those for which the server's is `Orphan`.
+    /// They are deleted after it.
     #[default]
     Background,
     /// They are deleted before it.

@@ -111,7 +111,7 @@ impl Reconcile {
     }
 
     pub(super) async fn get_from_server(&self, address: &Address) -> Result<Option<Reply>> {
-        let found = self.cluster.server.get(address).await;
+        let found = self.cluster.server.get(address, self.cluster.is_optional(&address.resource)).await;
         let success = |found: &Option<Reply>| state(found.as_ref().map(|reply| &*reply.metadata.resource_version));
         self.note_read(|| (format!("get {address} from the server"), trail::outcome(&found, success)));
         found

@@ -20,6 +20,9 @@ pub struct Deleting {
 
 impl<T, S> Context<T, S> {
     /// Deletes an object. It is no error if it has gone already, even if another has its name.
+    ///
+    /// Its dependents are deleted in the background, unless it has the finalizer `orphan` or `foregroundDeletion`. Those
+    /// of a Job or a ReplicationController, which the server would orphan by default, always are.
     pub fn delete<K>(&self, target: impl Into<Target<K>>) -> Deleting {
         Deleting::new(self.reconcile.clone(), target.into().cast())
     }
@@ -27,7 +30,11 @@ impl<T, S> Context<T, S> {
 
 impl Deleting {
     pub(super) fn new(reconcile: Arc<Reconcile>, target: Target<()>) -> Self {
-        Self { reconcile, target, propagation: Propagation::default(), grace: None, if_unchanged: false }
+        let api = target.address.resource.api();
+        let server_orphans = matches!((&*api.group, &*api.plural), ("batch", "jobs") | ("", "replicationcontrollers"));
+        // Any explicit policy would take the `orphan` finalizer off an object that a user is deleting without its dependents.
+        let propagation = if server_orphans { Propagation::Background } else { Propagation::Unchanged };
+        Self { reconcile, target, propagation, grace: None, if_unchanged: false }
     }
 
     /// What becomes of the objects that it owns.

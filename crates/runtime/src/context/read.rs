@@ -83,7 +83,7 @@ impl<T, S> Context<T, S> {
                 !matches!(cache.informer.state(), State::Absent(_))
             }
             Origin::Elsewhere | Origin::Server => {
-                !crate::source::Source::is_uninstalled(&self.reconcile.cluster.server.client, &resource).await
+                !crate::client::is_unserved(&self.reconcile.cluster.server.client, &resource).await
             }
             Origin::Nowhere => false,
         })

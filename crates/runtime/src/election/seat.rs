@@ -52,6 +52,8 @@ impl Seat {
         }
         self.exists = lease.is_some();
         lease.into_iter().for_each(|lease| self.lease = lease);
+        // The server keeps these if an update leaves them out, and they are half of a Lease.
+        self.lease.pointer_mut("/metadata").and_then(Value::as_object_mut).map(|it| it.remove("managedFields"));
     }
 
     pub(super) fn exists(&self) -> bool {

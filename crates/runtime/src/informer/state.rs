@@ -27,8 +27,8 @@ pub enum State {
     Forbidden(Failure),
     /// The server does not serve the resource. The informer keeps trying.
     ///
-    /// The cache is emptied once discovery confirms that the resource is gone. Until then, reads give the last known
-    /// state: a gateway, or a version that is no longer served, answers just as a deleted CRD does.
+    /// The cache is emptied once discovery lacks the resource, and the server says that it has no CRD. Until then, reads
+    /// give the last known state: a gateway, or a CRD that serves no version, answers just as a deleted CRD does.
     Absent(Failure),
     /// The factory was stopped. Reads give the last known state.
     Stopped,

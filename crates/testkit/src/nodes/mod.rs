@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{HostIP, Node, Pod, PodIP};
-use kube::api::PatchParams;
+use kube::api::{ListParams, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use kube_lookout::context::Patch;
 use kube_lookout::informer::Index;
@@ -96,7 +96,11 @@ impl SimulatedNodes {
     pub async fn add(&self, names: impl IntoIterator<Item = impl Into<String>>) -> crate::Result<()> {
         let mut unready: BTreeSet<String> = names.into_iter().map(Into::into).collect();
         let (api, params) = (Api::<Node>::all(self.kubelet.client.clone()), PatchParams::apply(FIELD_MANAGER).force());
-        for name in &unready {
+        // A webhook that is down would refuse even an apply that changes nothing.
+        let simulated = ListParams::default().labels(&format!("{}=true", node::SIMULATED_LABEL));
+        let existing = api.list_metadata(&simulated).await.step("list the nodes")?;
+        let existing = BTreeSet::from_iter(existing.iter().map(ResourceExt::name_any));
+        for name in unready.difference(&existing) {
             let applied = api.patch(name, &params, &kube::api::Patch::Apply(node::manifest(name))).await;
             applied.step(format_args!("create the node {name:?}"))?;
         }

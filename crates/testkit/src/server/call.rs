@@ -38,15 +38,16 @@ pub(super) async fn answer(
     server: &ApiServer,
     user: &str,
     head: &Parts,
+    info: Option<&RequestInfo>,
     body: &[u8],
     warnings: &mut Vec<String>,
 ) -> Result<Response<Reply>> {
-    let Some(info) = RequestInfo::parse(head) else {
+    let Some(info) = info else {
         let catalog = server.state().catalog.clone();
         return discovery::answer(&catalog, head);
     };
-    authorize(server, user, &info, info.verb)?;
-    let resource = find_resource(server, &info, body)?;
+    authorize(server, user, info, info.verb)?;
+    let resource = find_resource(server, info, body)?;
     info.refuse_unknown_parameters()?;
     if head.headers.contains_key("impersonate-user") {
         return Err(Failure::unmodelled("impersonation; ask the server for a client of that user"));
@@ -60,7 +61,7 @@ pub(super) async fn answer(
         user,
         head,
         body,
-        info: &info,
+        info,
         resource,
         now: kube_lookout::clock::now(),
         is_metadata_only: wants_metadata_only(head, info.verb)?,

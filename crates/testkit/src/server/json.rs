@@ -7,7 +7,7 @@ use kube_lookout::selector::{LabelSelector, LabelSet};
 use serde::Deserialize;
 use serde_json::Value;
 
-pub(super) trait Json {
+pub(crate) trait Json {
     /// The string, or `""` for any other value.
     fn text(&self) -> &str;
     /// The integer, or 0 for any other value.
@@ -120,7 +120,7 @@ pub(super) fn selects(selector: &Value, object: &Value) -> bool {
     label_selector(selector).is_some_and(|selector| selector.matches(&Labels(&object["metadata"]["labels"])))
 }
 
-pub(super) fn is_terminating(object: &Value) -> bool {
+pub(crate) fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 

@@ -39,6 +39,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use http::request::Parts;
 use http_body_util::BodyExt;
 use kube_lookout::ResourceType;
 use kube_lookout::webhook::Webhooks;
@@ -47,6 +48,7 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 pub use self::access::{Access, Permissions};
+pub(crate) use self::json::{Json, is_terminating};
 pub(crate) use self::reply::{Reply, status_reply};
 pub(crate) use self::request::{RequestInfo, StaleAt, Verb};
 use self::state::State;
@@ -146,8 +148,19 @@ impl ApiServer {
 
     pub(crate) async fn handle(&self, user: &str, request: http::Request<Bytes>) -> http::Response<Reply> {
         let (head, body) = request.into_parts();
+        self.handle_parsed(user, &head, RequestInfo::parse(&head).as_ref(), &body).await
+    }
+
+    /// `info` is what [`RequestInfo::parse`] gives for `head`.
+    pub(crate) async fn handle_parsed(
+        &self,
+        user: &str,
+        head: &Parts,
+        info: Option<&RequestInfo>,
+        body: &[u8],
+    ) -> http::Response<Reply> {
         let mut warnings = Vec::new();
-        let result = call::answer(self, user, &head, &body, &mut warnings).await;
+        let result = call::answer(self, user, head, info, body, &mut warnings).await;
         let mut response = result.unwrap_or_else(Into::into);
         for warning in warnings.iter().filter_map(|text| format!("299 - {text:?}").try_into().ok()) {
             response.headers_mut().append(http::header::WARNING, warning);

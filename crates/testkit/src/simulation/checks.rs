@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::Setup;
 use super::copies::{copies, plain_text};
-use super::history::{History, finalizers, is_deleting, metadata, owner_references, title};
+use super::history::{History, finalizers, metadata, owner_references, title};
 use super::normalise::{LIVE_UID, normalise};
 use super::pattern::{Difference, Pattern};
 use super::story::brief;
 use super::tally::{Deletions, lasting_refusal, rewrites};
+use crate::server::is_terminating;
 
 const MOST_DIFFERENCES: usize = 6;
 
@@ -113,11 +114,11 @@ pub(super) fn stuck_finalizer(object: &Value) -> Violation {
 /// The checks that need no other run. A deletion may still wait for a later step of the scenario, or for the tear-down.
 pub(super) fn check_alone(stage: Stage, history: &History) -> Result<(), Violation> {
     let objects = || history.objects.values();
-    if let Some(object) = objects().find(|object| stage == Stage::TearDown && is_deleting(object)) {
+    if let Some(object) = objects().find(|object| stage == Stage::TearDown && is_terminating(object)) {
         return Err(stuck_finalizer(object));
     }
     let uids = BTreeSet::from_iter(objects().map(|object| metadata(object, "uid")));
-    for object in objects().filter(|object| !is_deleting(object)) {
+    for object in objects().filter(|object| !is_terminating(object)) {
         let owners = owner_references(object);
         if let Some(owner) = owners.first()
             && !owners.iter().any(|owner| owner["uid"].as_str().is_some_and(|uid| uids.contains(uid)))

@@ -13,9 +13,9 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Result;
-use super::history::{Change, Objects, finalizers, is_deleting, items, metadata, owner_references};
+use super::history::{Change, Objects, finalizers, metadata, owner_references};
 use super::user::{MERGE_PATCH, User, path};
-use crate::server::ObjectId;
+use crate::server::{Json, ObjectId, is_terminating};
 
 /// Longer than a request takes, so that an operator sees a dependent that has not been collected yet.
 const DELAY: Duration = Duration::from_millis(10);
@@ -38,7 +38,7 @@ enum Step {
 impl Collector {
     pub(super) fn observe(&self, change: &Change) {
         let had_owners = change.before.as_deref().map_or(&[][..], owner_references);
-        if change.after.as_deref().is_none_or(|after| is_deleting(after) || owner_references(after) != had_owners) {
+        if change.after.as_deref().is_none_or(|after| is_terminating(after) || owner_references(after) != had_owners) {
             self.has_work.notify_one();
         }
     }
@@ -106,7 +106,7 @@ fn for_dependent(id: &ObjectId, object: &Value, by_uid: &BTreeMap<&str, &Value>,
         ["", &id.namespace].contains(&metadata(owner, "namespace")).then_some(owner)
     };
     let waits_with = |reference: &Value, finalizer: &str| {
-        owner(reference).is_some_and(|owner| is_deleting(owner) && finalizers(owner).any(|name| name == finalizer))
+        owner(reference).is_some_and(|owner| is_terminating(owner) && finalizers(owner).any(|name| name == finalizer))
     };
     let keeping = |is_kept: &dyn Fn(&Value) -> bool| {
         let kept = Vec::from_iter(references.iter().filter(|reference| is_kept(reference)));
@@ -115,11 +115,12 @@ fn for_dependent(id: &ObjectId, object: &Value, by_uid: &BTreeMap<&str, &Value>,
     if let Some(orphaning) = keeping(&|reference| !waits_with(reference, "orphan")) {
         return Some(orphaning);
     }
-    if is_deleting(object) {
+    if is_terminating(object) {
         return None;
     }
     let is_namespace = |other: &ObjectId| other.plural == "namespaces" && other.name == id.namespace;
-    let is_namespace_deleted = objects.iter().any(|(other, namespace)| is_namespace(other) && is_deleting(namespace));
+    let is_namespace_deleted =
+        objects.iter().any(|(other, namespace)| is_namespace(other) && is_terminating(namespace));
     let is_staying = |reference: &Value| owner(reference).is_some() && !waits_with(reference, "foregroundDeletion");
     if !is_namespace_deleted && (references.is_empty() || references.iter().any(is_staying)) {
         return keeping(&is_staying);
@@ -135,20 +136,20 @@ fn for_dependent(id: &ObjectId, object: &Value, by_uid: &BTreeMap<&str, &Value>,
 }
 
 fn for_deleted(id: &ObjectId, object: &Value, objects: &Objects, has_kubelet: bool) -> Option<Step> {
-    if !is_deleting(object) {
+    if !is_terminating(object) {
         return None;
     }
     if id.plural == "pods" && !has_kubelet && object["metadata"]["deletionGracePeriodSeconds"] != 0 {
         return Some(Step::Delete(json!({"gracePeriodSeconds": 0})));
     }
-    if id.plural == "namespaces" && !items(&object["spec"]["finalizers"]).is_empty() {
+    if id.plural == "namespaces" && !object["spec"]["finalizers"].items().is_empty() {
         return objects.keys().all(|other| other.namespace != id.name).then_some(Step::FinalizeNamespace);
     }
     let uses_claim = |(pod_id, pod): (&ObjectId, &std::sync::Arc<Value>)| {
         let is_claim = |volume: &Value| volume["persistentVolumeClaim"]["claimName"] == *id.name;
         pod_id.plural == "pods"
             && pod_id.namespace == id.namespace
-            && items(&pod["spec"]["volumes"]).iter().any(is_claim)
+            && pod["spec"]["volumes"].items().iter().any(is_claim)
     };
     let is_needed = |finalizer: &&str| match *finalizer {
         "orphan" => references_to(object, objects).next().is_some(),

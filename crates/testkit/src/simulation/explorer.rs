@@ -1,7 +1,7 @@
 //! The order of the runs: the undisturbed ones, one for each seed, and those that shrink a failure.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::rc::Rc;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Duration;
@@ -76,12 +76,12 @@ fn end_busy_runs(setup: &Setup, ended: &mpsc::Receiver<()>) {
 impl Explorer<'_> {
     fn explore(mut self) -> Result<Report, Failure> {
         let replayed = number_from("LOOKOUT_SEED")?;
-        let runs = number_from("LOOKOUT_SEEDS")?.or(self.setup.runs);
+        let chosen = seeds_from("LOOKOUT_SEEDS")?;
         let mut report = Report::default();
         let planner = Planner::new(self.find_targets(&mut report)?, self.setup.disabled.clone());
         let seeds = match replayed.or(self.setup.seed) {
             Some(seed) => seed..=seed,
-            None => first_seeds(runs.unwrap_or_else(|| planner.full_runs())),
+            None => inclusive(chosen.unwrap_or_else(|| 0..self.setup.runs.unwrap_or_else(|| planner.full_runs()))),
         };
         for seed in seeds {
             let plan = planner.plan(seed);
@@ -273,12 +273,23 @@ fn require_same(one: &Outcome, other: &Outcome, seed: Option<u64>) -> Result<(),
     divergence.map_or(Ok(()), |text| Err(without_story(Check::Determinism, text, seed)))
 }
 
-fn first_seeds(count: u64) -> RangeInclusive<u64> {
-    count.checked_sub(1).map_or(RangeInclusive::new(1, 0), |last| 0..=last)
+fn inclusive(seeds: Range<u64>) -> RangeInclusive<u64> {
+    seeds.end.checked_sub(1).map_or(RangeInclusive::new(1, 0), |last| seeds.start..=last)
 }
 
 fn number_from(variable: &str) -> Result<Option<u64>, Failure> {
+    read(variable, "a whole number", |text| text.parse().ok())
+}
+
+fn seeds_from(variable: &str) -> Result<Option<Range<u64>>, Failure> {
+    read(variable, "a count, or a range such as 5000..10000, of at least one seed", |text| {
+        let (first, end) = text.split_once("..").unwrap_or(("0", text));
+        Some(first.parse().ok()?..end.parse().ok()?).filter(|seeds| !seeds.is_empty())
+    })
+}
+
+fn read<T>(variable: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>, Failure> {
     let Some(text) = std::env::var_os(variable).filter(|text| !text.is_empty()) else { return Ok(None) };
-    let number = text.to_str().and_then(|text| text.trim().parse().ok());
-    number.map(Some).ok_or_else(|| setup_failure(format!("{variable} must be a whole number, and is {text:?}")))
+    let value = text.to_str().and_then(|text| parse(text.trim()));
+    value.map(Some).ok_or_else(|| setup_failure(format!("{variable} must be {expected}, and is {text:?}")))
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::server::{ObjectId, RequestInfo};
+use crate::server::{Json, ObjectId, RequestInfo, is_terminating};
 
 pub(super) type Objects = BTreeMap<ObjectId, Arc<Value>>;
 
@@ -85,8 +85,8 @@ impl Change {
 
     /// Whether this is the change that first asks for the object's deletion.
     pub(super) fn begins_deletion(&self) -> bool {
-        self.before.as_deref().is_some_and(|before| !is_deleting(before))
-            && self.after.as_deref().is_none_or(is_deleting)
+        self.before.as_deref().is_some_and(|before| !is_terminating(before))
+            && self.after.as_deref().is_none_or(is_terminating)
     }
 }
 
@@ -124,7 +124,7 @@ pub(super) fn is_bookkeeping(group: &str, plural: &str) -> bool {
 }
 
 pub(super) fn metadata<'a>(object: &'a Value, member: &str) -> &'a str {
-    object["metadata"][member].as_str().unwrap_or_default()
+    object["metadata"][member].text()
 }
 
 pub(super) fn is_custom(id: &ObjectId) -> bool {
@@ -138,11 +138,7 @@ pub(super) fn is_protection(finalizer: &str) -> bool {
 
 /// Empty for a Lease that has none.
 pub(super) fn holder(lease: &Value) -> &str {
-    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
-}
-
-pub(super) fn is_deleting(object: &Value) -> bool {
-    !metadata(object, "deletionTimestamp").is_empty()
+    lease["spec"]["holderIdentity"].text()
 }
 
 /// The value at a path of member names and list indexes.
@@ -153,16 +149,12 @@ pub(super) fn at<'a>(value: &'a Value, path: &[String]) -> Option<&'a Value> {
     })
 }
 
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 pub(super) fn owner_references(object: &Value) -> &[Value] {
-    items(&object["metadata"]["ownerReferences"])
+    object["metadata"]["ownerReferences"].items()
 }
 
 pub(super) fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
-    items(&object["metadata"]["finalizers"]).iter().filter_map(Value::as_str)
+    object["metadata"]["finalizers"].items().iter().filter_map(Value::as_str)
 }
 
 /// `namespace/name`, or the name of an object that has no namespace.
@@ -172,6 +164,6 @@ pub(super) fn key(namespace: &str, name: &str) -> String {
 
 /// Such as `Secret default/password`.
 pub(super) fn title(object: &Value) -> String {
-    let kind = object["kind"].as_str().unwrap_or_default();
+    let kind = object["kind"].text();
     format!("{kind} {}", key(metadata(object, "namespace"), metadata(object, "name"))).trim_end().into()
 }

@@ -114,7 +114,8 @@ impl World {
         info: Option<RequestInfo>,
     ) -> Response<Reply> {
         let revision = self.server.revision();
-        let response = self.server.handle(actor.user(), request).await;
+        let (head, body) = request.into_parts();
+        let response = self.server.handle_parsed(actor.user(), &head, info.as_ref(), &body).await;
         let code = response.status().as_u16();
         let refusal = match response.body() {
             Reply::Whole(body) if code >= 400 => Some(body.clone()),

@@ -80,7 +80,7 @@ impl Planner {
 
     fn random_plan(&self, random: &mut Rng) -> Plan {
         let has_jitter = random.bool() && !self.disabled.contains(&Fault::Jitter);
-        let mut plan = Plan { faults: Vec::new(), has_jitter, waits_in_full: random.u8(..64) == 0 };
+        let mut plan = Plan { faults: Vec::new(), has_jitter, waits_in_full: random.u8(..) == 0 };
         let seen_points = &self.targets.seen_points;
         let mut last = None;
         for _ in 0..random.usize(1..=MOST_FAULTS) {

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::checks::{Check, Violation};
-use super::history::{Actor, Change, Entry, History, holder, is_bookkeeping, is_deleting, title};
+use super::history::{Actor, Change, Entry, History, holder, is_bookkeeping, outside_id, title};
 use super::network::{Described, status_message};
 use super::user::EDIT_ANNOTATION;
+use crate::server::is_terminating;
 
 /// Lines about writes, beside those about the user and the faults.
 const MOST_WRITES: usize = 12;
@@ -58,7 +59,9 @@ fn line(entry: &Entry, violation: &Violation) -> Option<(Relevance, String)> {
             is_takeover.then(|| (Relevance::Background, format!("{} takes {}", change.actor, title(change.object()))))
         }
         Entry::Change(change) => {
-            let is_named = violation.objects.contains(&title(change.object()));
+            let title = title(change.object());
+            let is_entry = |object: &String| change.id == outside_id() && object.contains(&title);
+            let is_named = violation.objects.contains(&title) || violation.objects.iter().any(is_entry);
             let relevance = match change.actor {
                 Actor::User => Relevance::Essential,
                 _ if is_named => Relevance::AboutTheViolation,
@@ -122,7 +125,7 @@ fn describe(change: &Change, has_values: bool, most_fields: usize) -> String {
         return format!("{actor} creates {object}");
     };
     let after = match after {
-        None if is_deleting(before) => return format!("{actor} finishes deleting {object}"),
+        None if is_terminating(before) => return format!("{actor} finishes deleting {object}"),
         None => return format!("{actor} deletes {object}"),
         Some(_) if change.begins_deletion() => return format!("{actor} begins to delete {object}"),
         Some(after) => after,

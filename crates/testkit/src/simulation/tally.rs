@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Setup;
-use super::history::{Actor, Entry, History, at, is_bookkeeping, is_deleting, key, metadata, owner_references, title};
+use super::history::{Actor, Entry, History, at, is_bookkeeping, key, metadata, outside_id, owner_references, title};
 use super::network::{Described, status_message};
 use super::normalise::{is_compared, is_rollout_history};
+use crate::server::{Json, is_terminating};
 
 const GENERATED_SUFFIX: usize = 5;
 /// A write that is refused this many times in a row has lost no mere race.
@@ -56,8 +57,9 @@ impl Deletions {
                 group.deleted.push((title(object), group.alive));
             }
         }
+        count_outside(history, setup, &mut groups);
         // An object that was installed before the run is kept too, and a past revision need not be.
-        for (id, object) in history.objects.iter().filter(|(_, object)| !is_deleting(object)) {
+        for (id, object) in history.objects.iter().filter(|(_, object)| !is_terminating(object)) {
             let group = group_of(&mut groups, object);
             group.alive = if is_rollout_history(id, object) { 0 } else { group.alive.max(1) };
         }
@@ -88,6 +90,33 @@ impl Deletions {
             wrong.map(|(title, _)| title.clone())
         })
     }
+}
+
+/// Each entry of the outside system counts as an object.
+fn count_outside(history: &History, setup: &Setup, groups: &mut BTreeMap<String, Group>) {
+    let id = outside_id();
+    let entries = |system: Option<&Value>| system.map(|it| entries(&it["state"], setup)).unwrap_or_default();
+    for change in history.changes().filter(|change| change.id == id && change.actor.is_operator()) {
+        for entry in entries(change.before.as_deref()).difference(&entries(change.after.as_deref())) {
+            groups.entry(entry.clone()).or_default().deleted.push((entry.clone(), 0));
+        }
+    }
+    for entry in entries(history.objects.get(&id).map(|system| &**system)) {
+        groups.entry(entry).or_default().alive = 1;
+    }
+}
+
+/// The keys of the maps, and the strings in the lists, that the state is or directly has.
+fn entries(state: &Value, setup: &Setup) -> BTreeSet<String> {
+    let fields = state.members().filter(|(name, _)| !setup.ignored_fields.contains(name));
+    let collections = fields.map(|(name, value)| (format!("'s {name}"), value)).chain([(String::new(), state)]);
+    let mut entries = BTreeSet::new();
+    for (owner, collection) in collections {
+        let names =
+            collection.members().map(|(name, _)| &**name).chain(collection.items().iter().filter_map(Value::as_str));
+        entries.extend(names.map(|name| format!("{name:?} in the outside system{owner}")));
+    }
+    entries
 }
 
 fn group_of<'a>(groups: &'a mut BTreeMap<String, Group>, object: &Value) -> &'a mut Group {

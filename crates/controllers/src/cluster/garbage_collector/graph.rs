@@ -6,12 +6,13 @@ use std::hash::{Hash, Hasher};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube_lookout::cache::OwnerRef;
 use kube_lookout::hash::{HashMap, HashSet};
+use kube_lookout::informer::State;
 use kube_lookout::{Informer, Object, ObjectKey, ResourceType};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
-use crate::kinds::group_of;
+use crate::kinds::{group_of, names_kind};
 
 pub(super) const ORPHAN: &str = "orphan";
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
@@ -75,10 +76,20 @@ pub(super) fn is_waiting(object: &Object<Owned>) -> bool {
 }
 
 impl Graph {
+    /// For the kind that a reference names, at whichever version is watched.
+    pub(super) fn informer(&self, api_version: &str, kind: &str) -> Option<Informer<Owned>> {
+        let informers = self.informers.borrow();
+        let kinds = informers.get(group_of(api_version))?;
+        kinds.get(kind).or_else(|| kinds.values().find(|it| names_kind(kind, &it.resource().api().kind))).cloned()
+    }
+
+    pub(super) fn get(&self, Item { resource, key }: &Item) -> Option<Object<Owned>> {
+        self.informer(&resource.api().api_version, &resource.api().kind)?.get(key.namespace(), key.name()).ok()?
+    }
+
     /// The owner that a dependent names, if a cache has it.
     pub(super) fn owner(&self, reference: &OwnerRef<'_>, dependent: &Object<Owned>) -> Option<Object<Owned>> {
-        let informers = self.informers.borrow();
-        let informer = informers.get(group_of(reference.api_version))?.get(reference.kind)?;
+        let informer = self.informer(reference.api_version, reference.kind)?;
         let namespace = if informer.resource().is_namespaced() { dependent.namespace() } else { "" };
         informer.get(namespace, reference.name).ok()?.filter(|owner| owner.uid() == reference.uid)
     }
@@ -101,8 +112,7 @@ impl Graph {
             Vec::from_iter(self.families.lock().values().flat_map(|it| &it.dependents).map(|it| it.0.clone()));
         let has_lost_one = |it: &&Object<Owned>| {
             let is_watched = |owner: &OwnerRef<'_>| {
-                let informers = self.informers.borrow();
-                let informer = informers.get(group_of(owner.api_version)).and_then(|kinds| kinds.get(owner.kind));
+                let informer = self.informer(owner.api_version, owner.kind);
                 informer.is_some_and(|owners| it.resource().is_namespaced() || !owners.resource().is_namespaced())
             };
             !it.is_deleting() && it.owners().any(|owner| self.owner(&owner, it).is_none() && is_watched(&owner))
@@ -122,6 +132,11 @@ impl Graph {
             .get(&api.group)
             .and_then(|kinds| kinds.get(&api.kind))
             .is_some_and(|informer| informer.resource() == resource)
+    }
+
+    pub(super) fn is_working(&self, resource: &ResourceType) -> bool {
+        let informer = self.informer(&resource.api().api_version, &resource.api().kind);
+        informer.is_some_and(|informer| matches!(informer.state(), State::Live))
     }
 
     fn working_resources(&self) -> Vec<ResourceType> {

@@ -3,22 +3,29 @@
 //! The caches only suggest what to look at. Nothing is deleted on their word that an owner is absent.
 
 mod graph;
+mod orphans;
 mod resources;
 mod tracker;
+mod unlisted;
 
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube_lookout::client::Discovery;
-use kube_lookout::context::{Propagation, Target};
+use kube_lookout::context::{Patch, Propagation, Target};
 use kube_lookout::controller::Trigger;
 use kube_lookout::events::Event;
 use kube_lookout::manager::RunsOn;
-use kube_lookout::{Action, Controller, Manager, Object, Query};
+use kube_lookout::{Action, Controller, Manager, Object};
+use parking_lot::Mutex;
+use serde_json::json;
 
-use self::graph::{FOREGROUND, Graph, Item, ORPHAN, Owned, is_waiting};
+use self::graph::{FOREGROUND, Graph, Item, ORPHAN, Owned, is_held_by, is_waiting};
+use self::orphans::Searches;
+use self::unlisted::home_of;
 use crate::config::Settings;
 use crate::kinds::Kinds;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
@@ -50,15 +57,20 @@ struct State {
     client: kube::Client,
     kinds: Kinds,
     period: Duration,
+    searches: Searches,
+    /// Namespaces that were seen to have a record of [`unlisted`] dependents.
+    homes: Mutex<BTreeSet<String>>,
 }
 
-type Context = kube_lookout::Context<(), State>;
+type Context = kube_lookout::Context<(), Arc<State>>;
 
 #[derive(PartialEq)]
 enum Owner {
     Present,
     /// It is being deleted in the foreground.
     Waiting,
+    /// It was deleted without its dependents, and this one could not be listed then.
+    Orphaning,
     Gone,
 }
 
@@ -68,26 +80,41 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     manager.add_task("garbage-collector", RunsOn::EveryReplica, move |stop| {
         resources::follow(followed, client, watch, period, stop)
     });
-    let trigger = Trigger::stream(tracker::suspects(graph.clone()));
-    let controller = Controller::keyed(
-        REGISTRATION.name,
-        State { graph, client: manager.client(), kinds: Kinds::of(manager), period },
-        reconcile,
-    );
-    manager.add(settings.tune(controller.trigger(trigger))?);
+    let (searches, work, searched) = Searches::new();
+    let suspects = tracker::suspects(graph.clone());
+    let (client, kinds) = (manager.client(), Kinds::of(manager));
+    let state = Arc::new(State { graph, client, kinds, period, searches, homes: Mutex::default() });
+    let collector = Controller::keyed(REGISTRATION.name, state.clone(), reconcile);
+    manager.add(settings.tune(collector.trigger(Trigger::stream(suspects)).trigger(Trigger::stream(searched)))?);
+    // With one worker, no record is added to while it is being removed.
+    let finder = Controller::keyed("orphan-finder", state, orphans::reconcile).trigger(Trigger::stream(work));
+    manager.add(settings.tune(finder)?.workers(NonZeroUsize::MIN));
     Ok(())
 }
 
-async fn reconcile(Item { resource, key }: Item, cx: Context) -> anyhow::Result<Action> {
+async fn reconcile(item: Item, cx: Context) -> anyhow::Result<Action> {
+    let State { graph, searches, .. } = &**cx.state();
+    let Item { resource, key } = &item;
     // A manager of some namespaces cannot see all that depends on a cluster-scoped object.
-    if !cx.is_in_scope::<Pod>(key.namespace()) || !cx.state().graph.watches(&resource) {
-        return Ok(Action::forget());
-    }
-    match cx.fetch(Target::<Owned>::dynamic(resource, key.namespace(), key.name())).await? {
-        Some(object) if object.is_deleting() => finalize(&object, &cx).await,
-        Some(object) => collect(&object, &cx).await,
-        None => Ok(Action::forget()),
-    }
+    let object = if !cx.is_in_scope::<Pod>(key.namespace()) || !graph.watches(resource) {
+        None
+    } else if let Some(cached) = graph.get(&item).filter(|it| is_held_by(it, ORPHAN)) {
+        // Nothing is deleted for such an object, and each write has a precondition.
+        Some(cached)
+    } else {
+        cx.fetch(Target::<Owned>::dynamic(resource.clone(), key.namespace(), key.name())).await?
+    };
+    let action = match object {
+        Some(object) if is_held_by(&object, ORPHAN) => match searches.dependents(&object) {
+            Some(dependents) => orphan(&object, &dependents, &cx).await?,
+            None => return Ok(Action::forget()),
+        },
+        Some(object) if object.is_deleting() => finish_foreground(&object, &cx).await?,
+        Some(object) => collect(&object, &cx).await?,
+        None => Action::forget(),
+    };
+    searches.forget(&item);
+    Ok(action)
 }
 
 async fn collect(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action> {
@@ -98,6 +125,10 @@ async fn collect(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action>
         owners.push((&reference.uid, owner));
     }
     let any_is = |state: Owner| owners.iter().any(|(_, owner)| *owner == state);
+    if any_is(Owner::Orphaning) {
+        let orphaning = owners.iter().filter(|(_, owner)| *owner == Owner::Orphaning).map(|(uid, _)| uid.as_str());
+        return disown(object, &Vec::from_iter(orphaning), cx).await.map(|()| Action::requeue_after(Duration::ZERO));
+    }
     if owners.is_empty() || any_is(Owner::Present) {
         let lost: Vec<_> =
             owners.iter().filter(|(_, owner)| *owner != Owner::Present).map(|(uid, _)| uid.as_str()).collect();
@@ -133,9 +164,10 @@ async fn collect(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action>
 
 /// `None` if the reference can never be resolved.
 async fn look_up(reference: &OwnerReference, dependent: &Object<Owned>, cx: &Context) -> anyhow::Result<Option<Owner>> {
-    let State { graph, kinds, .. } = cx.state();
+    let State { graph, kinds, .. } = &**cx.state();
     let deleted = graph.saw_deleted(&reference.uid);
-    let resource = match deleted.clone() {
+    let watched = graph.informer(&reference.api_version, &reference.kind).map(|informer| informer.resource().clone());
+    let resource = match deleted.clone().or(watched) {
         Some(resource) => resource,
         None => kinds.find(&reference.api_version, &reference.kind).await?,
     };
@@ -147,72 +179,67 @@ async fn look_up(reference: &OwnerReference, dependent: &Object<Owned>, cx: &Con
         ));
         return Ok(None);
     }
-    if deleted.is_some() {
-        return Ok(Some(Owner::Gone));
-    }
-    let target =
-        Target::<Owned>::dynamic(resource.clone(), dependent.namespace(), &reference.name).with_uid(&reference.uid);
-    Ok(Some(match cx.fetch(target).await? {
-        Some(owner) if is_waiting(&owner) => Owner::Waiting,
+    let namespace = if resource.is_namespaced() { dependent.namespace() } else { "" };
+    let target = Target::<Owned>::dynamic(resource.clone(), namespace, &reference.name).with_uid(&reference.uid);
+    let owner = if deleted.is_some() { None } else { cx.fetch(target).await? };
+    let state = match owner {
+        Some(owner) if is_waiting(&owner) => return Ok(Some(Owner::Waiting)),
+        Some(owner) if !owner.is_deleting() => return Ok(Some(Owner::Present)),
         Some(_) => Owner::Present,
-        None => {
-            if graph.has_anywhere(&resource, &reference.uid, dependent.namespace()) {
-                warn(format!(
-                    "its owner, the {} {}, is in another namespace, and so counts as gone",
-                    reference.kind, reference.name
-                ));
-            }
-            Owner::Gone
-        }
-    }))
-}
-
-async fn finalize(object: &Object<Owned>, cx: &Context) -> anyhow::Result<Action> {
-    let (graph, Owned { metadata }) = (&cx.state().graph, object.view()?);
-    let blocks = |dependent: &Object<Owned>| {
-        dependent.owners().any(|owner| owner.uid == object.uid() && owner.block_owner_deletion)
+        None => Owner::Gone,
     };
-    let finalizer = if metadata.has(ORPHAN) {
-        for dependent in every_dependent(object, cx).await? {
-            disown(&dependent, &[object.uid()], cx).await?;
-        }
-        ORPHAN
-    } else if !graph.is_complete() {
-        return Ok(Action::requeue_after(UNTIL_COMPLETE));
-    } else if metadata.has(FOREGROUND) && !graph.dependents(object).iter().any(blocks) {
-        FOREGROUND
-    } else {
-        return Ok(Action::forget());
-    };
-    edit(object, |it| it.metadata.finalizers.retain(|other| other != finalizer), cx).await.map(|()| Action::forget())
-}
-
-/// From the server: one that a cache had not seen yet would be deleted instead of being kept. Only a resource that is
-/// closed to it, or whose group is down, is taken from the caches.
-async fn every_dependent(owner: &Object<Owned>, cx: &Context) -> anyhow::Result<Vec<Object<Owned>>> {
-    let is_namespaced = owner.resource().is_namespaced();
-    let query = if is_namespaced { Query::namespace(owner.namespace()) } else { Query::all() };
-    let (mut found, discovery) = (cx.state().graph.dependents(owner), Discovery::fetch(&cx.state().client).await?);
-    for resource in
-        resources::collectable(&discovery).into_iter().filter(|resource| resource.is_namespaced() || !is_namespaced)
-    {
-        let mut listed = match cx.fetch_metadata(resource, &query).await {
-            Err(error) if error.status().is_some_and(|status| (403..=405).contains(&status.code)) => continue,
-            listed => listed?,
-        };
-        listed.retain(|object| object.owners().any(|it| it.uid == owner.uid()));
-        found.retain(|known| known.resource() != resource);
-        found.extend(listed);
+    if state == Owner::Gone && deleted.is_none() && graph.has_anywhere(&resource, &reference.uid, namespace) {
+        warn(format!(
+            "its owner, the {} {}, is in another namespace, and so counts as gone",
+            reference.kind, reference.name
+        ));
     }
-    Ok(found)
+    let is_orphaning = unlisted::read(home_of(namespace), cx).await?.covers(dependent.resource(), &reference.uid);
+    Ok(Some(if is_orphaning { Owner::Orphaning } else { state }))
+}
+
+async fn orphan(owner: &Object<Owned>, dependents: &[Object<Owned>], cx: &Context) -> anyhow::Result<Action> {
+    let listed = BTreeSet::from_iter(dependents.iter().map(Object::uid));
+    // The caches may have seen some that were made since the search.
+    let is_new =
+        |cached: &Object<Owned>| cx.state().graph.is_working(cached.resource()) && !listed.contains(cached.uid());
+    let later = Vec::from_iter(cx.state().graph.dependents(owner).into_iter().filter(is_new));
+    for dependent in dependents.iter().chain(&later) {
+        disown(dependent, &[owner.uid()], cx).await?;
+    }
+    remove_finalizer(owner, ORPHAN, cx).await
+}
+
+async fn finish_foreground(owner: &Object<Owned>, cx: &Context) -> anyhow::Result<Action> {
+    let graph = &cx.state().graph;
+    let blocks =
+        |dependent: &Object<Owned>| dependent.owners().any(|it| it.uid == owner.uid() && it.block_owner_deletion);
+    if !graph.is_complete() {
+        Ok(Action::requeue_after(UNTIL_COMPLETE))
+    } else if is_waiting(owner) && !graph.dependents(owner).iter().any(blocks) {
+        remove_finalizer(owner, FOREGROUND, cx).await
+    } else {
+        Ok(Action::forget())
+    }
+}
+
+async fn remove_finalizer(object: &Object<Owned>, finalizer: &str, cx: &Context) -> anyhow::Result<Action> {
+    edit(object, |it| it.metadata.finalizers.retain(|other| other != finalizer), cx).await.map(|()| Action::forget())
 }
 
 async fn disown(object: &Object<Owned>, owners: &[&str], cx: &Context) -> anyhow::Result<()> {
     edit(object, |it| it.metadata.owner_references.retain(|owner| !owners.contains(&&*owner.uid)), cx).await
 }
 
-async fn edit(object: &Object<Owned>, change: impl FnMut(&mut Owned) + Send, cx: &Context) -> anyhow::Result<()> {
-    match cx.update(object, change).await {
+/// The first attempt starts from the state at hand, which `update` would read again.
+async fn edit(object: &Object<Owned>, mut change: impl FnMut(&mut Owned) + Send, cx: &Context) -> anyhow::Result<()> {
+    let mut edited = object.view()?;
+    change(&mut edited);
+    let outcome = match cx.patch(object, Patch::Merge(json!(edited))).if_unchanged().await {
+        Err(error) if error.is_conflict() => cx.update(object, change).await,
+        outcome => outcome,
+    };
+    match outcome {
         Err(error) if !error.is_not_found() => Err(error.into()),
         _ => Ok(()),
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube_lookout::client::Discovery;
-use kube_lookout::context::Error;
+use kube_lookout::context::{Error, Propagation};
 use kube_lookout::{Object, Query, ResourceType, clock};
 use serde::Deserialize;
 
@@ -47,7 +47,8 @@ async fn try_to_remove(resource: &ResourceType, left: &mut Leftovers, cx: &Conte
     let mut objects = list(resource, cx).await?;
     let due = Vec::from_iter(objects.iter().filter(|it| needs_a_delete(it)));
     if !due.is_empty() && cx.fetch(&cx.object()).await?.is_some() {
-        let deletions = Vec::from_iter(due.into_iter().map(|it| cx.delete(it).into_future()));
+        let deletions =
+            Vec::from_iter(due.into_iter().map(|it| cx.delete(it).propagation(Propagation::Background).into_future()));
         let outcomes: Vec<_> = stream::iter(deletions).buffered(DELETIONS_AT_ONCE).collect().await;
         left.failures.extend(outcomes.into_iter().find_map(Result::err).map(|error| error.to_string()));
         objects = list(resource, cx).await?;

@@ -1,5 +1,9 @@
 //! Keeps each quota's usage. Admission adds to it, and this takes away what has been freed.
+//!
+//! A cache that has not seen a new object would show room that is taken. So the caches are believed only while what they have
+//! gained since the last count is just what admission has added to the status. Otherwise the objects are listed from the server.
 
+mod count;
 mod replenish;
 mod scopes;
 mod usage;
@@ -8,22 +12,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, ResourceQuota, ResourceQuotaSpec, Service};
+use k8s_openapi::api::core::v1::{ResourceQuota, ResourceQuotaSpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube_lookout::context::Patch;
 use kube_lookout::controller::Trigger;
-use kube_lookout::events::Event;
-use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
+use kube_lookout::hash::HashMap;
+use kube_lookout::{Action, Controller, Manager, Object};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
+use self::count::{Count, Source};
 use self::replenish::Watches;
-use self::usage::Meter;
+
 use crate::config::Settings;
 use crate::kinds::Kinds;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
-use crate::resources::Resources;
 use crate::setting::{Key, OF_A_QUEUE};
-use crate::{lenient, quantity};
 
 pub(crate) const REGISTRATION: Registration = Registration {
     name: "resourcequota",
@@ -49,28 +54,27 @@ const SETTLING: Key<Duration> = Key::new(
     "5s",
     "When a count is repeated, to catch an object that was admitted but not yet stored",
 );
+/// The shortest time between two lists from the server for one quota.
+const BETWEEN_LISTS: Duration = Duration::from_secs(2);
 
 struct State {
     kinds: Kinds,
     watches: Watches,
     discovery: Duration,
     settling: Duration,
+    /// By the quota's UID.
+    last_counts: Mutex<HashMap<String, LastCount>>,
 }
 
 type Context = kube_lookout::Context<ResourceQuota, State>;
 type Amounts = BTreeMap<String, Quantity>;
 
-#[derive(Default)]
-struct Count {
-    used: Amounts,
-    /// When it may differ though no watch has told of anything.
-    holds_for: Option<Duration>,
-}
-
-#[derive(Clone, Copy)]
-enum Source {
-    Caches,
-    Server,
+#[derive(Clone, Default)]
+struct LastCount {
+    spec: ResourceQuotaSpec,
+    /// What was last written to the status, if the caches were known to have all of its objects.
+    complete: Option<Arc<Count>>,
+    listed_at: Option<Instant>,
 }
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
@@ -80,12 +84,17 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
         watches,
         discovery: settings.get(&DISCOVERY)?,
         settling: settings.get(&SETTLING)?,
+        last_counts: Mutex::default(),
     };
     // Admission writes a status before it stores the object, and a count in between would undo that.
     let is_new_request = |old: &Object<ResourceQuota>, new: &Object<ResourceQuota>| {
         old.decode().ok().zip(new.decode().ok()).is_none_or(|(old, new)| old.spec != new.spec)
     };
     let controller = Controller::with_state(REGISTRATION.name, state, reconcile).only_if(is_new_request);
+    let controller = controller.on_gone(async |quota, cx| {
+        cx.state().last_counts.lock().remove(quota.uid());
+        Ok(())
+    });
     manager.add(
         settings.tune(controller.trigger(Trigger::stream(freed)).trigger(Trigger::every(settings.get(&PERIOD)?)))?,
     );
@@ -99,98 +108,38 @@ async fn reconcile(quota: Arc<ResourceQuota>, cx: Context) -> anyhow::Result<Act
     let (spec, status) = (quota.spec.clone().unwrap_or_default(), quota.status.clone().unwrap_or_default());
     let (hard, stored) = (spec.hard.clone().unwrap_or_default(), status.used.unwrap_or_default());
 
-    let mut counted = count(&spec, &stored, Source::Caches, &cx).await?;
-    if counted.used != stored {
-        // Were a late cache believed, there would seem to be room that is taken.
-        counted = count(&spec, &stored, Source::Server, &cx).await?;
+    let last_counts = &cx.state().last_counts;
+    let last = last_counts.lock().get(live.uid()).filter(|last| last.spec == spec).cloned();
+    let mut last = last.unwrap_or_else(|| LastCount { spec: spec.clone(), ..LastCount::default() });
+    let mut counted = Count::take(&spec, &stored, Source::Caches, last.complete.as_deref(), &cx).await;
+    let mut is_complete = last.complete.as_ref().is_some_and(|earlier| counted.has_every_admission(earlier, &stored));
+    if counted.used != stored && !is_complete {
+        if let Some(wait) = last.listed_at.and_then(|time| BETWEEN_LISTS.checked_sub(time.elapsed())) {
+            return Ok(Action::requeue_after(wait));
+        }
+        let listed = Count::take(&spec, &stored, Source::Server, None, &cx).await;
+        is_complete = listed.objects == counted.objects && listed.used == counted.used;
+        counted = listed;
+        last = LastCount { complete: None, listed_at: Some(Instant::now()), ..last };
     }
     let stored_hard = status.hard.unwrap_or_default();
     let has_changed = counted.used != stored || hard != stored_hard;
+    let action = Action::soonest([counted.holds_for, has_changed.then_some(cx.state().settling)]);
+    // The outcome of the write may be unknown, and the next count must not rely on it.
+    let unsure = LastCount { complete: last.complete.clone().filter(|_| !has_changed), ..last.clone() };
+    last_counts.lock().insert(cx.object().uid().into(), unsure);
     if has_changed {
         let status = json!({"hard": replacing(&stored_hard, &hard), "used": replacing(&stored, &counted.used)});
-        cx.patch(&live, Patch::Merge(json!({"status": status}))).subresource("status").await?;
+        let written = cx.patch(&live, Patch::Merge(json!({"status": status}))).subresource("status").await;
+        if written.as_ref().is_err_and(|error| error.is_conflict()) {
+            last_counts.lock().insert(cx.object().uid().into(), last.clone());
+        }
+        written?;
     }
-    Ok(Action::soonest([counted.holds_for, has_changed.then_some(cx.state().settling)]))
-}
-
-async fn count(spec: &ResourceQuotaSpec, stored: &Amounts, source: Source, cx: &Context) -> anyhow::Result<Count> {
-    let mut names = BTreeMap::<_, Vec<_>>::new();
-    spec.hard.iter().flat_map(BTreeMap::keys).for_each(|name| names.entry(Meter::of(name)).or_default().push(name));
-    let mut count = Count::default();
-    for (meter, names) in names {
-        match measure(&meter, spec, source, &mut count, cx).await {
-            Ok(total) => count.used.extend(names.into_iter().map(|name| {
-                let amount = total.get(if let Meter::Objects { .. } = meter { usage::OBJECTS } else { name });
-                let same = stored.get(name).filter(|stored| quantity::millis(stored) == Some(amount));
-                (name.clone(), same.cloned().unwrap_or_else(|| usage::written(name, amount)))
-            })),
-            // One that cannot be counted must neither hold up the others nor look unused.
-            Err(error) => {
-                cx.record(Event::warning("NotCounted", format!("cannot count {}: {error:#}", names[0])));
-                count.used.extend(names.into_iter().filter_map(|name| Some((name.clone(), stored.get(name)?.clone()))));
-                count.lasts_at_most((meter != Meter::None).then_some(cx.state().discovery));
-            }
-        }
+    if is_complete {
+        last_counts.lock().insert(cx.object().uid().into(), LastCount { complete: Some(Arc::new(counted)), ..last });
     }
-    Ok(count)
-}
-
-async fn measure(
-    meter: &Meter,
-    spec: &ResourceQuotaSpec,
-    source: Source,
-    count: &mut Count,
-    cx: &Context,
-) -> anyhow::Result<Resources> {
-    let query = Query::namespace(cx.object().namespace());
-    let reader = if let Source::Server = source { cx.live() } else { cx.untracked() };
-    let (scopes, mut total) = (scopes::of(spec), Resources::default());
-    match meter {
-        Meter::Pods => {
-            let now = clock::now();
-            for pod in reader.list::<Pod>(&query).await? {
-                let pod = lenient::decode(&pod)?;
-                if scopes::admit_pod(&scopes, &pod)? {
-                    total.add(&usage::of_pod(&pod, now));
-                    count.lasts_at_most(usage::grace_left(&pod, now));
-                }
-            }
-        }
-        Meter::Claims => {
-            for claim in reader.list::<PersistentVolumeClaim>(&query).await? {
-                let claim = lenient::decode(&claim)?;
-                if scopes::admit_claim(&scopes, &claim) {
-                    total.add(&usage::of_claim(&claim));
-                }
-            }
-        }
-        Meter::None => anyhow::bail!("Lookout knows no such resource"),
-        // No scope takes in any other kind.
-        _ if !scopes.is_empty() => {}
-        Meter::Services => {
-            for service in reader.list::<Service>(&query).await? {
-                total.add(&usage::of_service(&lenient::decode(&service)?));
-            }
-        }
-        Meter::Objects { group, plural } => {
-            let resource = cx.state().kinds.find_plural(group, plural).await?;
-            anyhow::ensure!(resource.is_namespaced(), "{resource} have no namespace");
-            let cached = cx.state().watches.follow(&resource).await?.list(&query)?.len();
-            let objects = if let Source::Server = source {
-                cx.fetch_metadata::<()>(&resource, &query).await?.len()
-            } else {
-                cached
-            };
-            total.set(usage::OBJECTS, objects as u128 * usage::ONE);
-        }
-    }
-    Ok(total)
-}
-
-impl Count {
-    fn lasts_at_most(&mut self, time: Option<Duration>) {
-        self.holds_for = self.holds_for.into_iter().chain(time).min();
-    }
+    Ok(action)
 }
 
 /// A merge patch that leaves only the new amounts.

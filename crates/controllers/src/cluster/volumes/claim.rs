@@ -22,10 +22,15 @@ const DEFAULT_CLASS: [&str; 2] =
 pub(super) type Context = kube_lookout::Context<Claim, Provisioners>;
 
 pub(super) async fn reconcile(claim: Arc<Claim>, cx: Context) -> anyhow::Result<Action> {
+    let is_deleting = claim.metadata.deletion_timestamp.is_some();
     match volume_name(&claim) {
+        _ if is_deleting => {}
         name if claim.annotations().contains_key(BIND_COMPLETED) => keep_bound(&claim, name, &cx).await?,
         Some(name) => take_named(&claim, name, &cx).await?,
         None => find_volume(&claim, &cx).await?,
+    }
+    if is_deleting || volume_name(&claim).is_some() {
+        provision::finish(claim, &cx).await?;
     }
     Ok(Action::done())
 }

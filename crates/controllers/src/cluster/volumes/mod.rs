@@ -57,7 +57,7 @@ pub(crate) type Provisioners = BTreeMap<String, Arc<dyn Provisioner>>;
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     let provisioners = &settings.parts().provisioners;
     let claims = Controller::with_state(REGISTRATION.name, provisioners.clone(), claim::reconcile);
-    manager.add(settings.tune(claims.reads::<StorageClass>())?);
+    manager.add(settings.tune(claims.including_deleting().reads::<StorageClass>())?);
     let volumes = Controller::with_state("volume-reclaimer", provisioners.clone(), volume::reconcile);
     manager.add(settings.tune(volumes.including_deleting())?);
     Ok(())

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::ResourceExt;
-use kube_lookout::context::Error;
+use kube_lookout::context::{Error, Target};
 use kube_lookout::events::Event;
 use kube_lookout::fleet::{Enrolment, Fleet};
 use kube_lookout::{Action, Context, Controller, Manager, Query};
@@ -77,11 +77,12 @@ async fn remove_if_abandoned(namespace: Arc<Namespace>, cx: Context<Namespace>) 
     else {
         return Ok(Action::done());
     };
-    for reader in [cx.clone(), cx.live()] {
-        if reader.get::<VirtualCluster>((home, name)).await?.is_some_and(|cluster| cluster.uid().as_ref() == Some(uid))
-        {
-            return Ok(Action::done());
-        }
+    if cx.get::<VirtualCluster>((home, name)).await?.is_some_and(|cluster| cluster.uid().as_ref() == Some(uid)) {
+        return Ok(Action::done());
+    }
+    // This fails while the kind is not served, or not installed, since neither shows that the tenant was deleted.
+    if cx.fetch(Target::<VirtualCluster>::named(home, name).with_uid(uid)).await?.is_some() {
+        return Ok(Action::done());
     }
     cx.delete(&namespace).if_unchanged().await.map(|()| Action::done())
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube_lookout::context::{Error, Kind};
+use kube_lookout::context::{Error, Kind, Target};
 use kube_lookout::events::Event;
 use kube_lookout::{Context, ObjectKey, ResourceType};
 use serde::Serialize;
@@ -154,10 +154,13 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
         let Some(copy) = self.copy().await?.filter(|copy| copy.meta().deletion_timestamp.is_none()) else {
             return Ok(());
         };
-        for reader in [self.in_tenant.clone(), self.in_tenant.live()] {
-            if reader.get::<K>(&self.key).await?.is_some_and(|original| is_copy_of(&*copy, &*original)) {
-                return Ok(());
-            }
+        if self.in_tenant.get::<K>(&self.key).await?.is_some_and(|original| is_copy_of(&*copy, &*original)) {
+            return Ok(());
+        }
+        // This fails while the tenant does not serve the kind.
+        let live = self.in_tenant.fetch(Target::<K>::named(self.key.namespace(), self.key.name())).await?;
+        if live.is_some_and(|original| copy.annotations().get(UID).is_some_and(|uid| uid == original.uid())) {
+            return Ok(());
         }
         Ok(self.in_shared.delete(&copy).await?)
     }

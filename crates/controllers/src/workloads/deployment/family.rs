@@ -23,7 +23,10 @@ const REVISION: &str = "deployment.kubernetes.io/revision";
 const HISTORY: &str = "deployment.kubernetes.io/revision-history";
 const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 const MOST: &str = "deployment.kubernetes.io/max-replicas";
-const NOT_INHERITED: [&str; 5] = [REVISION, HISTORY, DESIRED, MOST, "kubectl.kubernetes.io/last-applied-configuration"];
+/// On a set whose template an admission webhook changed: a hash of the template that was sent, and of the stored one.
+const ADMITTED: &str = "lookout/admitted-template";
+const NOT_INHERITED: [&str; 6] =
+    [REVISION, HISTORY, DESIRED, MOST, ADMITTED, "kubectl.kubernetes.io/last-applied-configuration"];
 const LONGEST_HISTORY: usize = 2000;
 const LONGEST_NAME: usize = 253;
 
@@ -47,6 +50,8 @@ pub(super) struct Set {
     metadata: Metadata,
     min_ready_seconds: i32,
     images: Vec<String>,
+    /// What [`ADMITTED`] is to be, if it is the new set although its template differs.
+    admitted: Option<String>,
 }
 
 impl<'a> Family<'a> {
@@ -69,7 +74,36 @@ impl<'a> Family<'a> {
                 break;
             }
         }
-        Ok(Self { sets, deployment, template, goal, cx })
+        let mut this = Self { sets, deployment, template, goal, cx };
+        if !this.sets.iter().any(|set| set.is_new) {
+            this.recognise_admitted()?;
+        }
+        Ok(this)
+    }
+
+    /// A set that has the next name, and has never been edited, was made from this template whatever it now has.
+    fn recognise_admitted(&mut self) -> Result<(), Error> {
+        let (next, _) = self.next_name();
+        for set in &mut self.sets {
+            let is_as_created = set.object.name() == next && set.object.generation() == 1;
+            if is_as_created || set.annotation(ADMITTED).is_some() {
+                let hash = name_hash(&(set.object.name(), &self.template, Template::of(&set.object)?), 0);
+                if is_as_created || set.annotation(ADMITTED) == Some(&hash) {
+                    set.is_new = true;
+                    set.admitted = Some(hash);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The name of a set for the template, and the hash in it.
+    fn next_name(&self) -> (String, String) {
+        let collisions = self.deployment.status.as_ref().and_then(|status| status.collision_count);
+        let hash = name_hash(&self.template, collisions.unwrap_or(0));
+        let stem: String = self.deployment.name_any().chars().take(LONGEST_NAME - 1 - hash.len()).collect();
+        (format!("{stem}-{hash}"), hash)
     }
 
     pub(super) fn sizes(&self) -> Vec<sizes::Set> {
@@ -84,10 +118,9 @@ impl<'a> Family<'a> {
     }
 
     pub(super) async fn create(&mut self, replicas: i64) -> Result<(), Error> {
-        let Deployment { spec, status, .. } = &**self.deployment;
-        let hash = name_hash(&self.template, status.as_ref().and_then(|status| status.collision_count).unwrap_or(0));
-        let stem: String = self.deployment.name_any().chars().take(LONGEST_NAME - 1 - hash.len()).collect();
-        let (name, template) = (format!("{stem}-{hash}"), self.template.clone().with_label(HASH, Some(&hash)));
+        let spec = &self.deployment.spec;
+        let (name, hash) = self.next_name();
+        let template = self.template.clone().with_label(HASH, Some(&hash));
         let mut selector = spec.selector.clone();
         selector.match_labels.get_or_insert_default().insert(HASH.into(), hash);
         let annotations: Annotations = self.as_newest(None).into_iter().chain(self.goal_annotations()).collect();
@@ -113,6 +146,7 @@ impl<'a> Family<'a> {
             if replicas != set.replicas || is_rescaling && replicas > 0 {
                 annotations.extend(self.goal_annotations());
             }
+            annotations.extend(set.admitted.clone().map(|hash| (ADMITTED.into(), hash)));
             annotations.retain(|key, value| set.annotation(key) != Some(value));
             let min_ready =
                 if set.is_new { self.deployment.spec.min_ready_seconds.unwrap_or(0) } else { set.min_ready_seconds };
@@ -178,7 +212,7 @@ impl Set {
     fn read(object: Object<ReplicaSet>) -> Result<Self, Error> {
         let View { metadata, spec: Spec { replicas, min_ready_seconds, template }, status } = object.view()?;
         let images = template.spec.containers.into_iter().map(|container| container.image).collect();
-        Ok(Self { object, is_new: false, replicas, status, metadata, min_ready_seconds, images })
+        Ok(Self { object, is_new: false, replicas, status, metadata, min_ready_seconds, images, admitted: None })
     }
 
     /// It has no pods, wants none, and its own controller knows that.

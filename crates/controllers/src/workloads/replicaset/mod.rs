@@ -69,9 +69,11 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
     let mut members = Member::read_all(&pods)?;
 
     let active: Vec<_> = members.iter().filter(|pod| pod.is_active()).collect();
+    let backoff = plan::backoff(&members, clock::now()).filter(|_| active.len() < plan::wanted(&set));
     let scaling = match set.metadata.deletion_timestamp {
         Some(_) => Scaling::NotTried,
         None if active.len() == plan::wanted(&set) => Scaling::Worked,
+        None if backoff.is_some() => Scaling::NotTried,
         None => {
             let scaling = scale(&set, active, &cx).await?;
             let earlier = std::mem::replace(&mut pods, cx.children().await?);
@@ -89,7 +91,7 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
         cx.record(Event::warning(reason, &message));
         anyhow::bail!(message);
     }
-    Ok(Action::soonest([available_in]))
+    Ok(Action::soonest([available_in, backoff]))
 }
 
 async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyhow::Result<Scaling> {

@@ -8,10 +8,14 @@ use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetCondition, ReplicaSetStat
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube_lookout::hash::HashMap;
 
-use crate::number::{capped, nonzero, seconds};
+use crate::number::{capped, nonzero, seconds, time_left};
 use crate::workloads::member::{Member, Phase};
 
 const REPLICA_FAILURE: &str = "ReplicaFailure";
+/// A pod that ends within this long of its creation delays the next.
+const RECENT: Duration = Duration::from_secs(60);
+/// At upstream's client limit of 20 requests a second, a create takes this long.
+const DELAY_PER_FAILURE: Duration = Duration::from_millis(50);
 
 /// How an attempt to reach the right number of pods went.
 #[derive(Debug)]
@@ -23,6 +27,14 @@ pub(super) enum Scaling {
 
 pub(super) fn wanted(set: &ReplicaSet) -> usize {
     set.spec.replicas.unwrap_or(1).try_into().unwrap_or(0)
+}
+
+/// How long to wait before making pods. A node may reject each at once, and the set would then make them without bound.
+pub(super) fn backoff(members: &[Member], now: Timestamp) -> Option<Duration> {
+    let ended = members.iter().filter(|pod| pod.phase.is_terminal() && time_left(RECENT, pod.created, now).is_some());
+    let newest = ended.clone().map(|pod| pod.created).max()?;
+    let delay = DELAY_PER_FAILURE.saturating_mul(ended.count().try_into().unwrap_or(u32::MAX));
+    time_left(delay.min(RECENT), newest, now)
 }
 
 /// Sorts the pods that are least missed to the front. `crowding` counts related pods by node.
@@ -128,6 +140,14 @@ mod tests {
         let mut members: Vec<_> = members.iter().rev().collect();
         sort_for_deletion(&mut members, &HashMap::from_iter([("crowded".into(), 3), ("quiet".into(), 1)]), at(1000));
         assert!(members.is_sorted_by_key(|pod| &pod.name), "{members:#?}");
+    }
+
+    #[test]
+    fn only_pods_that_ended_soon_after_their_creation_delay_the_next() {
+        let failed = |count, created| vec![Member { phase: Phase::Failed, created: at(created), ..ready(0) }; count];
+        assert_eq!(backoff(&failed(100, 1000), at(1001)), Some(Duration::from_secs(4)));
+        assert_eq!(backoff(&failed(3, 1000), at(1001)), None);
+        assert_eq!(backoff(&[failed(5000, 900), failed(1, 1000)].concat(), at(1001)), None);
     }
 
     #[test]

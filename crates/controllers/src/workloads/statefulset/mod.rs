@@ -3,6 +3,7 @@
 mod claims;
 mod plan;
 mod pod;
+mod retention;
 mod revisions;
 
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use kube_lookout::events::Event;
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Controller, Manager, clock};
 
-use self::plan::{Goal, Pods, Steps};
+use self::plan::{Goal, Numbered, Pods, Steps};
+use self::retention::Place;
 use self::revisions::Revisions;
 use super::member::Phase;
 use super::support::{is_among, is_supported};
@@ -37,7 +39,6 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(&["get", "list", "watch", "create", "patch", "delete"], "apps", "controllerrevisions"),
         may(&["get", "list", "watch", "create", "patch", "delete"], "", "pods"),
         may(&["update"], "", "pods/finalizers"),
-        // It deletes none, but some clusters ask that right of whoever changes an object's owners.
         may(&["get", "list", "watch", "create", "patch", "delete"], "", "persistentvolumeclaims"),
         MAY_RECORD_EVENTS,
     ],
@@ -67,38 +68,49 @@ async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action>
     let goal = Goal::of(&set, &revisions.update.name)?;
     let pods = pod::by_ordinal(&name, &cx.claim(&selector, |pod| pod::ordinal(&name, pod.name()).is_some()).await?)?;
 
-    let outcome = match set.metadata.deletion_timestamp {
-        Some(_) => Ok(()),
-        None => carry_out(&set, &goal, &pods, &revisions, &cx).await,
+    let is_deleting = set.metadata.deletion_timestamp.is_some();
+    let steps = plan::steps(&goal, &pods, clock::now());
+    // Before any deletion, or a departing pod's claims would outlive it.
+    let settled = if is_deleting { Ok(true) } else { retention::settle(&set, &goal, &pods, &steps.delete, &cx).await };
+    let has_settled_claims = matches!(settled, Ok(true));
+    let outcome = match settled {
+        Ok(false) => return Ok(Action::done()),
+        Ok(true) if is_deleting => Ok(()),
+        Ok(true) => carry_out(&set, &goal, &pods, steps, &revisions, &cx).await,
+        Err(error) => Err(error.into()),
     };
-    let (pods, now) = (pod::by_ordinal(&name, &cx.children().await?)?, clock::now());
-    let status = plan::status(&set, &goal, &pods, &revisions.current.name, revisions.collisions, now);
+    let pods = pod::by_ordinal(&name, &cx.children().await?)?;
+    let now = clock::now();
+    let mut status = plan::status(&set, &goal, &pods, &revisions.current.name, revisions.collisions, now);
+    if !has_settled_claims {
+        // The retention of claims relies on what was done at each observed generation.
+        status.observed_generation = set.status.as_ref().and_then(|status| status.observed_generation);
+    }
     cx.set_status(&status).await?;
     outcome?;
     revisions.trim_history(&set, &pods, &cx).await?;
-    Ok(Action::soonest(pods.values().map(|pod| pod.member.available_in(goal.min_ready, now))))
+    let waits = |pod: &Numbered| [pod.member.available_in(goal.min_ready, now), plan::replaced_in(&pod.member, now)];
+    Ok(Action::soonest(pods.values().flat_map(waits)))
 }
 
 async fn carry_out(
     set: &StatefulSet,
     goal: &Goal,
     pods: &Pods,
+    Steps { create, delete }: Steps,
     revisions: &Revisions,
     cx: &Context,
 ) -> anyhow::Result<()> {
-    // Before any deletion, or a departing pod's claims would outlive it.
     for (&ordinal, pod) in pods {
-        let is_departing = !goal.ordinals.contains(&ordinal);
-        if pod.member.phase == Phase::Pending && pod.member.is_active() && !is_departing {
-            claims::create_missing(set, ordinal, cx).await?;
+        let stays = goal.ordinals.contains(&ordinal) && !delete.contains(&ordinal);
+        if pod.member.phase == Phase::Pending && pod.member.is_active() && stays {
+            claims::create_missing(set, ordinal, Place::Filled, cx).await?;
         }
-        claims::settle_owners(set, ordinal, is_departing.then_some(&pod.member), cx).await?;
         pod::mend_labels(ordinal, pod, cx).await?;
     }
 
-    let Steps { create, delete } = plan::steps(goal, pods, clock::now());
     let create_one = async |ordinal: i64| {
-        if claims::create_missing(set, ordinal, cx).await? {
+        if claims::create_missing(set, ordinal, Place::Vacant, cx).await? {
             let revision = if ordinal < goal.updated_from { &revisions.current } else { &revisions.update };
             match create_pod(pod::manifest(set, ordinal, revision), cx).await {
                 Err(error) if !error.is_namespace_terminating() => return Err(error.into()),

@@ -7,9 +7,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetStatus};
 
-use crate::number::{Round, capped, nonzero, seconds, share};
+use crate::number::{Round, capped, nonzero, seconds, share, time_left};
 use crate::workloads::BURST;
 use crate::workloads::member::{Member, Phase};
+
+const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 
 /// By ordinal.
 pub(super) type Pods = BTreeMap<i64, Numbered>;
@@ -66,13 +68,18 @@ impl Goal {
     }
 }
 
+/// How long a pod that failed at once is kept, so that a node which rejects every pod causes no flood of them.
+pub(super) fn replaced_in(pod: &Member, now: Timestamp) -> Option<Duration> {
+    time_left(SHORTEST_LIFE, pod.created, now).filter(|_| pod.phase.is_terminal())
+}
+
 pub(super) fn steps(goal: &Goal, pods: &Pods, now: Timestamp) -> Steps {
     let (mut steps, is_available) = (Steps::default(), |pod: &Numbered| goal.is_available(pod, now));
     for ordinal in goal.ordinals.clone() {
         match pods.get(&ordinal) {
             Some(pod) if is_available(pod) => continue,
             Some(Numbered { member, .. }) if member.phase.is_terminal() && !member.is_deleting => {
-                steps.delete.push(ordinal)
+                steps.delete.extend(replaced_in(member, now).is_none().then_some(ordinal))
             }
             Some(_) => {}
             None => steps.create.push(ordinal),
@@ -120,7 +127,7 @@ pub(super) fn status(
     let is_ready = |pod: &Numbered| pod.member.phase == Phase::Running && pod.member.is_ready;
     let of_revision = |name: &str| count(&|pod| pod.revision == name && !pod.member.is_deleting);
     let (ready, updated, wanted) = (count(&is_ready), of_revision(&goal.revision), goal.ordinals.clone().count());
-    let is_complete = goal.rolled_from.is_some() && [pods.len(), ready, updated] == [wanted; 3];
+    let is_complete = [pods.len(), ready, updated] == [wanted; 3];
     let current = if is_complete { &goal.revision } else { current };
     StatefulSetStatus {
         observed_generation: set.metadata.generation,
@@ -156,7 +163,7 @@ mod tests {
             .zip(pods.chars())
             .filter(|(_, letter)| *letter != '-')
             .map(|(ordinal, letter)| (ordinal, pod(letter)));
-        let Steps { create, delete } = steps(&goal, &pods.collect(), Timestamp::UNIX_EPOCH);
+        let Steps { create, delete } = steps(&goal, &pods.collect(), Timestamp::UNIX_EPOCH + SHORTEST_LIFE);
         (create, delete)
     }
 
