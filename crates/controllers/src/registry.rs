@@ -3,12 +3,18 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_lookout::Manager;
 
-use crate::cluster::{csr, garbage_collector, namespace, pull_secrets, resource_quota, service_account, volumes};
+use crate::cluster::{
+    csr, garbage_collector, legacy_token, namespace, nodes, pull_secrets, resource_quota, role_aggregation,
+    service_account, volumes,
+};
 use crate::config::Settings;
 use crate::kubevirt::{preset, replica_set, vm, vmi};
 use crate::multicluster::{federation, health, syncer};
 use crate::network::{dns, endpoints, ingress_ip, route, service_lb, vip};
-use crate::workloads::{deployment, disruption, hpa, job, pod_gc, replicaset, scheduler, statefulset};
+use crate::workloads::{
+    cronjob, daemonset, deployment, disruption, hpa, job, pod_gc, replicaset, replication_controller, scheduler,
+    statefulset,
+};
 use crate::{SelectionError, Setting};
 
 /// Every controller.
@@ -16,7 +22,10 @@ pub const CONTROLLERS: &[Registration] = &[
     replicaset::REGISTRATION,
     deployment::REGISTRATION,
     statefulset::REGISTRATION,
+    daemonset::REGISTRATION,
+    replication_controller::REGISTRATION,
     job::REGISTRATION,
+    cronjob::REGISTRATION,
     hpa::REGISTRATION,
     disruption::REGISTRATION,
     pod_gc::REGISTRATION,
@@ -24,13 +33,19 @@ pub const CONTROLLERS: &[Registration] = &[
     garbage_collector::REGISTRATION,
     namespace::REGISTRATION,
     service_account::REGISTRATION,
+    legacy_token::REGISTRATION,
+    role_aggregation::REGISTRATION,
+    nodes::lifecycle::REGISTRATION,
+    nodes::eviction::REGISTRATION,
     resource_quota::REGISTRATION,
     volumes::REGISTRATION,
     volumes::protection::REGISTRATION,
+    volumes::ephemeral::REGISTRATION,
     csr::REGISTRATION,
     pull_secrets::REGISTRATION,
     endpoints::subsets::REGISTRATION,
     endpoints::slices::REGISTRATION,
+    endpoints::mirroring::REGISTRATION,
     dns::REGISTRATION,
     service_lb::REGISTRATION,
     ingress_ip::REGISTRATION,

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{Config, ProviderError, Provisioner, Selection, VolumeRequest};
 
-const CONTROLLERS: &str = "garbage-collector,namespace,replicaset,deployment,statefulset,job,disruption,scheduler,\
-                           volume-binder,volume-protection";
+const CONTROLLERS: &str = "garbage-collector,namespace,replicaset,deployment,statefulset,daemonset,job,disruption,\
+                           scheduler,ephemeral-volume,volume-binder,volume-protection";
 const PROVISIONER: &str = "lookout/simulated";
 
 /// Its volumes have no storage, since no simulated pod reads or writes.

@@ -1,5 +1,6 @@
 //! `lookout dev`
 
+mod api_endpoints;
 mod deferred;
 mod definitions;
 mod manifests;
@@ -27,6 +28,20 @@ use self::upstream::Named;
 use crate::config::ConfigFile;
 use crate::output;
 
+/// What `*` has here beside the defaults of `run`, which a cluster that runs those may leave to upstream.
+const MORE_DEFAULTS: [&str; 10] = [
+    "scheduler",
+    "daemonset",
+    "cronjob",
+    "replicationcontroller",
+    "endpointslicemirroring",
+    "clusterrole-aggregation",
+    "ephemeral-volume",
+    TOKENS,
+    "nodelifecycle",
+    "taint-eviction",
+];
+const TOKENS: &str = "serviceaccount-token";
 const READY_DEADLINE: Duration = Duration::from_secs(300);
 const HEALTH_INTERVAL: Duration = Duration::from_millis(500);
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
@@ -49,7 +64,7 @@ pub(crate) struct Dev {
     /// Apply a file or folder of manifests once the cluster is up; `-` is standard input. Repeatable
     #[arg(long, value_name = "FILE", num_args = 1..)]
     apply: Vec<PathBuf>,
-    /// The controllers to run, separated by commas: `*` is the defaults and the scheduler, and `-NAME` removes one
+    /// The controllers to run, separated by commas: `*` is all that a cluster usually has, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Selection,
     /// Run these in the real kube-controller-manager or kube-scheduler instead, by Lookout's names or by theirs
@@ -73,7 +88,7 @@ struct Services {
 
 impl Dev {
     pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
-        self.controllers = self.controllers.with_default("scheduler")?;
+        self.controllers = MORE_DEFAULTS.into_iter().try_fold(self.controllers, Selection::with_default)?;
         for named in &self.upstream_controllers {
             if let Named::Ours(controller) = named {
                 self.controllers = self.controllers.without(controller);
@@ -89,6 +104,10 @@ impl Dev {
 
         let config =
             config.root_ca(plane.root_ca()).provisioner(storage::PROVISIONER, storage::Folders::within(&plane));
+        let config = match config.get(TOKENS, "privateKeyFile") {
+            Some(_) => config,
+            None => config.set(TOKENS, "privateKeyFile", plane.service_account_key().to_string_lossy())?,
+        };
         let client = plane.client().await?;
         let informers = Informers::new(client.clone());
         let mut services = Services { config, client, informers, tasks: JoinSet::new(), stop: stop.child_token() };
@@ -138,6 +157,7 @@ impl Dev {
         if !self.bare {
             let ready = async {
                 self.start_services(services, &mut deferred).await?;
+                deferred.attempt(async || api_endpoints::publish(plane).await).await?;
                 tenants::attach(tenants, services, &mut deferred).await
             };
             timeout(READY_DEADLINE, ready).await.context("the nodes and controllers did not start in time")??;
@@ -177,6 +197,7 @@ impl Dev {
         tokio::spawn(unserved::warn(informers, &|name| self.runs(name)));
 
         let nodes = SimulatedNodes::new(client.clone(), informers);
+        let nodes = if self.runs("nodelifecycle") { nodes.with_heartbeats() } else { nodes };
         let nodes = if self.runs("vmi") { nodes.booting_guests() } else { nodes };
         let (running, stopped) = (nodes.clone(), stop.clone().cancelled_owned());
         tasks.spawn(async move { Ok(running.run(stopped).await?) });

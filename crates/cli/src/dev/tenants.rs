@@ -16,7 +16,7 @@ use super::{Deferred, READY_DEADLINE, Services};
 use crate::output;
 
 /// The main cluster places their pods, and only it has metrics.
-const CONTROLLERS: &str = "*,-hpa";
+const CONTROLLERS: &str = "*,-hpa,cronjob,replicationcontroller,clusterrole-aggregation";
 const SECRET: &str = "admin-kubeconfig";
 
 pub(super) fn start(builder: &Builder, dir: Option<&Path>, count: u8) -> anyhow::Result<Vec<ControlPlane>> {

@@ -30,7 +30,7 @@ fn processes_in(folder: &Path) -> usize {
 async fn the_example_runs_and_its_folder_brings_it_back() {
     let parent = tempfile::tempdir().unwrap();
     let folder = parent.path().join("my $cluster's files");
-    let mut command = lookout("", "dev --nodes 2 --dir");
+    let mut command = lookout("", "dev --nodes 2 --controllers *,-cronjob --dir");
     command.arg(&folder);
     let mut dev = Running::start(
         command.arg("--apply").arg(source("../../examples")).arg("--apply").arg(source("tests/cli/widgets.yaml")),
@@ -41,7 +41,24 @@ async fn the_example_runs_and_its_folder_brings_it_back() {
     assert_eq!(kubectl(&export, "get nodes,widgets -o name"), "node/node-1\nnode/node-2\nwidget.cli.example/small\n");
 
     kubectl(&export, "create cronjob nightly --image=none --schedule=@daily");
-    dev.stderr.until("WARN nothing will act on the CronJob default/nightly");
+    let log = dev.stderr.through("WARN nothing will act on the CronJob default/nightly");
+    assert!(!log.iter().any(|line| line.contains("starting to watch")), "{log:#?}");
+    assert_eq!(
+        kubectl(&export, "get endpoints,endpointslices -l '!app' -o 'jsonpath={..ports[*].name}'"),
+        "https https"
+    );
+    // After the restart, nothing answers for this webhook.
+    let rule =
+        json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": ["*"]});
+    let hook = json!({
+        "name": "down.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+        "clientConfig": {"service": {"namespace": "default", "name": "absent"}},
+    });
+    let policy = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "down"}, "webhooks": [hook],
+    });
+    kubectl(&export, &format!("create -f - <<'END'\n{policy}\nEND"));
     let pods = kubectl(&export, "get pods -o name");
     assert!(processes_in(&folder) > 0);
     assert_eq!(dev.end("INT"), Some(0));
@@ -50,6 +67,8 @@ async fn the_example_runs_and_its_folder_brings_it_back() {
     let mut again = Running::start(lookout("", "dev --dir").arg(&folder));
     again.stdout.until("export KUBECONFIG=");
     assert_eq!(kubectl(&export, "get pods -o name"), pods);
+    kubectl(&export, "delete validatingwebhookconfiguration down");
+    eventually(true, async || kubectl(&export, "top pods --no-headers || true").lines().count() == 3).await;
     again.end("KILL");
     eventually((0, false), async || (processes_in(&folder), folder.join("kubeconfig").exists())).await;
 }

@@ -113,3 +113,17 @@ fn a_dry_run_logs_its_writes_in_their_spans_and_stores_nothing() {
     assert_eq!(kubectl.run(["get", "pods,serviceaccounts,leases,events", "-n=dry", "-o=name"]).unwrap(), "");
     assert_eq!(kubectl.run(["get", "replicaset/web", "-n=dry", "-o=jsonpath={.status}"]).unwrap(), r#"{"replicas":0}"#);
 }
+
+#[tokio::test]
+async fn a_log_that_is_not_read_holds_up_neither_the_controllers_nor_a_signal() {
+    let side = CLUSTER.kubectl().in_new_namespace().unwrap();
+    let line = format!("run --controllers replicaset --log-level trace --namespace {}", side.namespace());
+    let (_unread, mut pipe) = std::io::pipe().unwrap();
+    let filler = pipe.try_clone().unwrap();
+    std::thread::spawn(move || std::io::copy(&mut std::io::Read::take(std::io::repeat(b'\n'), 1 << 20), &mut pipe));
+    let mut child = lookout(CLUSTER.kubeconfig(), &line).stderr(filler).spawn().unwrap();
+    scale(&side, &[side.namespace()], 3);
+    eventually(3, async || side.run(["get", "pods", "-o=name"]).unwrap().lines().count()).await;
+    success(std::process::Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]));
+    assert_eq!(child.wait().unwrap().code(), Some(0));
+}

@@ -42,11 +42,16 @@ pub(super) fn controller(settings: Settings<'_>) -> anyhow::Result<Option<Contro
             return Ok(None);
         }
     };
+    check(&pem)?;
     let certificates = certificates(&pem);
-    anyhow::ensure!(!certificates.is_empty(), "its root CA has no certificate in PEM form");
-    anyhow::ensure!(!pem.contains("PRIVATE KEY"), "its root CA has a private key, which every pod could then read");
     let controller = Controller::with_state("root-ca", Authority { pem, certificates, is_complete }, reconcile);
     Ok(Some(controller.sharded().reads::<PartialObjectMeta<ConfigMap>>()))
+}
+
+pub(super) fn check(pem: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(!certificates(pem).is_empty(), "its root CA has no certificate in PEM form");
+    anyhow::ensure!(!pem.contains("PRIVATE KEY"), "its root CA has a private key, which every pod could then read");
+    Ok(())
 }
 
 fn certificates(pem: &str) -> BTreeSet<Vec<u8>> {

@@ -13,6 +13,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::number::time_left;
 
+pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct Member {
     pub(super) name: String,
@@ -92,6 +94,11 @@ impl Member {
     /// It has not finished, and is not being deleted.
     pub(super) fn is_active(&self) -> bool {
         !self.is_deleting && !self.phase.is_terminal()
+    }
+
+    /// How long a pod that ended at once is kept, so that a node which rejects every pod causes no flood of them.
+    pub(super) fn replaced_in(&self, now: Timestamp) -> Option<Duration> {
+        time_left(SHORTEST_LIFE, self.created, now).filter(|_| self.phase.is_terminal())
     }
 
     pub(super) fn is_terminating(&self) -> bool {

@@ -25,6 +25,10 @@ use crate::scenario::Side;
 const POD_LAG: Duration = Duration::from_millis(300);
 const OTHER_LAG: Duration = Duration::from_millis(100);
 
+/// All that upstream has too, but for `nodelifecycle`, which would fail the nodes that tests make by hand.
+pub(crate) const COMPARED: &str = "*,scheduler,csr,daemonset,cronjob,replicationcontroller,endpointslicemirroring,\
+    clusterrole-aggregation,ephemeral-volume,serviceaccount-token,taint-eviction";
+
 pub(crate) struct Cluster {
     pub(crate) runtime: Runtime,
     _metrics: SimulatedMetrics,
@@ -47,7 +51,7 @@ impl Cluster {
         let runtime = Runtime::new().unwrap();
         let metrics = runtime.block_on(async {
             let client = plane.client().await.unwrap();
-            let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client)).booting_guests();
+            let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client)).booting_guests().with_heartbeats();
             tokio::spawn(nodes.clone().run(pending()));
             nodes.add(names.iter().copied()).await.unwrap();
             SimulatedMetrics::start(&plane).await.unwrap().with_custom_and_external().await.unwrap()
@@ -55,8 +59,14 @@ impl Cluster {
         Self { runtime, _metrics: metrics, plane }
     }
 
-    pub(crate) fn start_upstream(&self, flags: &str) -> [Upstream; 2] {
-        let names: Vec<_> = compared().controllers().flat_map(|controller| controller.upstream).copied().collect();
+    pub(crate) fn start_upstream(&self, controllers: &str, flags: &str) -> [Upstream; 2] {
+        let names: Vec<_> = controllers
+            .parse::<Selection>()
+            .unwrap()
+            .controllers()
+            .flat_map(|controller| controller.upstream)
+            .copied()
+            .collect();
         let [certificate, key] = AUTHORITY.each_ref().map(|path| path.display());
         let usual = "--leader-elect=false --kube-api-qps=500 --kube-api-burst=500";
         let all = format!(
@@ -70,12 +80,14 @@ impl Cluster {
     }
 
     /// Each has caches of its own that lag, and only the rights that it declares. Gives the metrics of one of them.
-    pub(crate) fn start_ours(&self, config: Value) -> Admin {
-        self.start_these(&compared(), &self.config(config))
+    pub(crate) fn start_ours(&self, controllers: &str, config: Value) -> Admin {
+        self.start_these(&controllers.parse().unwrap(), &self.config(config))
     }
 
     pub(crate) fn config(&self, settings: Value) -> Config {
         let signing = json!({"csr": {"signingCertFile": AUTHORITY[0], "signingKeyFile": AUTHORITY[1]}});
+        let signing =
+            merged(signing, json!({"serviceaccount-token": {"privateKeyFile": self.plane.service_account_key()}}));
         Config::try_from(merged(signing, settings)).unwrap().root_ca(self.plane.root_ca())
     }
 
@@ -136,11 +148,6 @@ impl Cluster {
         std::fs::write(&file, kubeconfig.to_string()).unwrap();
         file
     }
-}
-
-/// Those that upstream has too.
-fn compared() -> Selection {
-    "*,scheduler,csr".parse().unwrap()
 }
 
 /// The CRDs that `lookout manifests` prints for some controllers.

@@ -179,3 +179,19 @@ fn no_slice_has_over_a_hundred_and_one_change_rewrites_one() {
     assert!(passes() - before < 10);
     side.tell("delete pods --all --force --wait=false");
 }
+
+#[test]
+fn endpoints_that_are_kept_by_hand_are_mirrored_while_their_service_has_no_selector() {
+    use crate::objects::{manual_endpoints, service_without_selector};
+    let test = Scenario::new();
+    let mirrors = "endpointslices -l endpointslice.kubernetes.io/managed-by=endpointslicemirroring-controller.k8s.io";
+    test.put(&list([service_without_selector("db"), manual_endpoints("db", &["192.0.2.1", "!2001:db8::1"])]));
+    test.shows(mirrors, "{..addresses[*]} {..ready}", "192.0.2.1 2001:db8::1 true false");
+    test.agree_on("endpointslices");
+    test.put(&manual_endpoints("db", &["192.0.2.2"]));
+    test.tell("annotate endpoints db note=a");
+    test.shows(mirrors, "{..addresses[*]} {..note}", "192.0.2.2 a");
+    test.agree_on("endpointslices");
+    test.tell("label endpoints db endpointslice.kubernetes.io/skip-mirror=true");
+    test.shows(mirrors, "{.items[*].kind}", "");
+}

@@ -4,7 +4,7 @@ use kube_lookout_testkit::proxy::{Fault, FaultProxy, Request};
 use serde_json::{Value, json};
 
 use crate::crashes::{BARE, run};
-use crate::objects::{NAMES, definition, object};
+use crate::objects::{NAMES, definition, merged, object, pod};
 use crate::scenario::{Scenario, Side};
 
 pub(crate) const MAPS: &str = "configmaps --field-selector=metadata.name!=kube-root-ca.crt";
@@ -145,4 +145,25 @@ fn an_orphaning_deletion_spares_a_dependent_whose_watch_is_failing() {
     ));
     side.tell("delete configmap owner --cascade=orphan");
     assert_eq!(side.read("secret kept", "{.metadata.name}{.metadata.ownerReferences}"), "kept");
+}
+
+#[test]
+fn a_pod_that_is_deleted_without_its_dependents_keeps_them_and_a_kind_may_be_in_lower_case() {
+    let test = Scenario::new();
+    test.put(&pod("owner", json!({"spec": {"nodeName": "node-1"}})));
+    test.shows("pod owner", "{.status.phase}", "Running");
+    test.each(|side| {
+        side.put(&object(
+            "v1",
+            "ConfigMap",
+            "kept",
+            json!({"metadata": {"ownerReferences": [reference(side, "pod owner")]}}),
+        ));
+        put_map(side, "parent", &[]);
+        let parent = merged(reference(side, "configmap parent"), json!({"kind": "configmap"}));
+        side.put(&object("v1", "ConfigMap", "child", json!({"metadata": {"ownerReferences": [parent]}})));
+    });
+    test.tell("delete pod owner --cascade=orphan");
+    test.tell("delete configmap parent");
+    test.shows(MAPS, "{.items[*].metadata.name} {..ownerReferences}", "kept");
 }

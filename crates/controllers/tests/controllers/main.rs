@@ -2,7 +2,9 @@
 
 mod cluster;
 mod crashes;
+mod cronjob;
 mod csr;
+mod daemonset;
 mod deployment;
 mod disruption;
 mod embedding;
@@ -16,11 +18,14 @@ mod job;
 mod kubevirt;
 mod multicluster;
 mod namespace;
+mod nodes;
 mod objects;
+mod outages;
 mod pod_gc;
 mod pull_secrets;
 mod replicaset;
 mod resource_quota;
+mod roles;
 mod route;
 mod scenario;
 mod scheduler;

@@ -138,3 +138,69 @@ pub(crate) fn slice(service: &str, addresses: &[&str]) -> Value {
 pub(crate) fn load_balancer(name: &str, spec: Value) -> Value {
     service(name, merged(json!({"type": "LoadBalancer", "allocateLoadBalancerNodePorts": false}), spec))
 }
+
+pub(crate) fn daemon_set(name: &str, spec: Value) -> Value {
+    let mut set = workload("DaemonSet", name, 0, spec);
+    set["spec"].as_object_mut().unwrap().remove("replicas");
+    set
+}
+
+pub(crate) fn replication_controller(name: &str, replicas: u32, spec: Value) -> Value {
+    let mut spec = workload("", name, replicas, spec)["spec"].take();
+    spec["selector"] = json!({"app": name});
+    object("v1", "ReplicationController", name, json!({"spec": spec}))
+}
+
+/// Its Jobs run until they are told otherwise.
+pub(crate) fn cron_job(name: &str, schedule: &str, spec: Value) -> Value {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": job(name, json!({}))["spec"]});
+    object(
+        "batch/v1",
+        "CronJob",
+        name,
+        json!({"spec": merged(json!({"schedule": schedule, "jobTemplate": template}), spec)}),
+    )
+}
+
+/// With one ephemeral volume, `data`.
+pub(crate) fn pod_with_scratch(name: &str) -> Value {
+    let template = json!({"metadata": {"labels": {"app": name}}, "spec": claim("", "none", "1Gi", json!({}))["spec"]});
+    pod(name, json!({"spec": {"volumes": [{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]}}))
+}
+
+/// For a Service without a selector. An address is ready unless it begins with `!`.
+pub(crate) fn manual_endpoints(name: &str, addresses: &[&str]) -> Value {
+    let those = |is_ready| {
+        let chosen = addresses.iter().filter(move |it| it.starts_with('!') != is_ready);
+        Value::from_iter(chosen.map(|it| json!({"ip": it.trim_start_matches('!')})))
+    };
+    let subset =
+        json!({"addresses": those(true), "notReadyAddresses": those(false), "ports": [{"name": "http", "port": 80}]});
+    object("v1", "Endpoints", name, json!({"metadata": {"labels": {"app": name}}, "subsets": [subset]}))
+}
+
+pub(crate) fn service_without_selector(name: &str) -> Value {
+    object("v1", "Service", name, json!({"spec": {"ports": [{"name": "http", "port": 80}]}}))
+}
+
+/// It has the label `part-of`, and a rule for each resource.
+pub(crate) fn role_part(name: &str, part_of: &str, resources: &[&str]) -> Value {
+    let rules =
+        Value::from_iter(resources.iter().map(|it| json!({"apiGroups": [""], "resources": [it], "verbs": ["get"]})));
+    object(
+        "rbac.authorization.k8s.io/v1",
+        "ClusterRole",
+        name,
+        json!({"metadata": {"labels": {"part-of": part_of}}, "rules": rules}),
+    )
+}
+
+pub(crate) fn aggregated_role(name: &str) -> Value {
+    let rule = json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]});
+    object("rbac.authorization.k8s.io/v1", "ClusterRole", name, json!({"aggregationRule": rule}))
+}
+
+pub(crate) fn token_secret(name: &str, account: &str) -> Value {
+    let metadata = json!({"annotations": {"kubernetes.io/service-account.name": account}});
+    object("v1", "Secret", name, json!({"metadata": metadata, "type": "kubernetes.io/service-account-token"}))
+}

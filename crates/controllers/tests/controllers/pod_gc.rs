@@ -7,6 +7,7 @@ use crate::scenario::{Pair, Side};
 #[test]
 fn surplus_stranded_and_unschedulable_pods_go_and_the_rest_stay() {
     let pair = Pair::start(
+        "*,scheduler",
         "--terminated-pod-gc-threshold=2",
         json!({"pod-gc": {"terminatedPodThreshold": 2, "period": "1s"}}),
     );

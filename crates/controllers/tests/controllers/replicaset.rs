@@ -2,7 +2,7 @@ use kube_lookout_testkit::Kubectl;
 use serde_json::json;
 
 use crate::history::History;
-use crate::objects::{NAMES, list, object, pod, workload};
+use crate::objects::{NAMES, list, object, pod, replication_controller, workload};
 use crate::scenario::{Scenario, Side, until};
 
 const MEMBERS: &str = "pods -l app=web";
@@ -110,4 +110,16 @@ fn a_pod_with_a_time_that_rust_cannot_hold_still_counts() {
     test.tell("scale rs web --replicas=2");
     test.shows("rs web", "{.status.replicas}/{.status.readyReplicas}", "2/1");
     test.tell("delete rs web");
+}
+
+#[test]
+fn a_replication_controller_scales_adopts_and_reports_as_upstreams_does() {
+    let test = Scenario::new();
+    test.put(&pod("orphan", json!({"metadata": {"labels": {"app": "web"}}})));
+    test.put(&replication_controller("web", 3, json!({})));
+    test.shows("rc web", "{.status.availableReplicas}", "3");
+    test.agree_on("replicationcontrollers,pods");
+    test.tell("scale rc web --replicas=0");
+    test.shows("pods", NAMES, "");
+    test.agree_on("replicationcontrollers");
 }

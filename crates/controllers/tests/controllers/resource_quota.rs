@@ -34,7 +34,7 @@ fn a_new_quota_counts_what_exists_and_what_is_freed_comes_back() {
             "v1",
             "ReplicationController",
             "old",
-            json!({"spec": {"template": {"metadata": {"labels": {"a": "b"}}, "spec": crate::objects::pod_spec("1m")}}}),
+            json!({"spec": {"replicas": 0, "template": {"metadata": {"labels": {"a": "b"}}, "spec": crate::objects::pod_spec("1m")}}}),
         ),
     ]));
     test.shows("configmaps", "{.items[*].kind}", "ConfigMap ConfigMap");

@@ -9,7 +9,7 @@ use kube_lookout::admin::Admin;
 use kube_lookout_testkit::{Differential, Kubectl, Upstream};
 use serde_json::{Value, json};
 
-use crate::cluster::Cluster;
+use crate::cluster::{COMPARED, Cluster};
 
 const PATIENCE: Duration = Duration::from_secs(150);
 
@@ -17,7 +17,11 @@ static SHARED: LazyLock<Pair> = LazyLock::new(|| {
     let flags = "--horizontal-pod-autoscaler-sync-period=1s --pvclaimbinder-sync-period=1s";
     // A recount on a timer could fall between the admission of a pod and its storing, and so let in one too many.
     let quota = json!({"discoveryPeriod": "1s", "settlingDelay": "1h"});
-    Pair::start(flags, json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}, "resourcequota": quota}))
+    Pair::start(
+        COMPARED,
+        flags,
+        json!({"hpa": {"period": "1s"}, "disruption": {"scalePeriod": "1s"}, "resourcequota": quota}),
+    )
 });
 
 pub(crate) struct Pair {
@@ -28,10 +32,15 @@ pub(crate) struct Pair {
 }
 
 impl Pair {
-    pub(crate) fn start(flags: &str, config: Value) -> Self {
+    pub(crate) fn start(controllers: &str, flags: &str, config: Value) -> Self {
         let [theirs, ours] =
             [(); 2].map(|()| std::thread::spawn(Cluster::start)).map(|started| started.join().unwrap());
-        Self { _upstream: theirs.start_upstream(flags), admin: ours.start_ours(config), theirs, ours }
+        Self {
+            _upstream: theirs.start_upstream(controllers, flags),
+            admin: ours.start_ours(controllers, config),
+            theirs,
+            ours,
+        }
     }
 
     /// Wording is free, and so is the choice among equal nodes. Each cluster has its own authority.

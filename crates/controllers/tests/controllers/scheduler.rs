@@ -1,19 +1,19 @@
 use serde_json::{Value, json};
 
-use crate::objects::{list, merged, object, pod, pod_spec, workload};
+use crate::objects::{NAMES, budget, claim, class, list, merged, object, pod, pod_spec, volume, workload};
 use crate::scenario::{Scenario, Side, until};
 
 const HOST: &str = "kubernetes.io/hostname";
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// A scenario with nodes that only its own pods tolerate. A node's zone is the first letter of its name.
-struct Yard {
-    test: Scenario,
-    prefix: String,
+pub(crate) struct Yard {
+    pub(crate) test: Scenario,
+    pub(crate) prefix: String,
 }
 
 impl Yard {
-    fn new(nodes: &[&str]) -> Self {
+    pub(crate) fn new(nodes: &[&str]) -> Self {
         let test = Scenario::new();
         let this = Self { prefix: test.namespace(), test };
         nodes.iter().for_each(|name| this.add_node(name));
@@ -21,7 +21,7 @@ impl Yard {
     }
 
     /// It has four CPUs.
-    fn add_node(&self, suffix: &str) {
+    pub(crate) fn add_node(&self, suffix: &str) {
         let name = self.node(suffix);
         let labels = json!({"lookout/simulated": "true", "yard": self.prefix, HOST: name, ZONE: suffix[..1], "rank": suffix[1..]});
         let taints = json!([{"key": "yard", "value": self.prefix, "effect": "NoSchedule"}]);
@@ -35,24 +35,24 @@ impl Yard {
         self.test.shows(&format!("node {name}"), "{.spec.taints[*].key}", "yard");
     }
 
-    fn node(&self, suffix: &str) -> String {
+    pub(crate) fn node(&self, suffix: &str) -> String {
         format!("{}-{suffix}", self.prefix)
     }
 
-    fn spec(&self, more: Value) -> Value {
+    pub(crate) fn spec(&self, more: Value) -> Value {
         merged(
             json!({"nodeSelector": {"yard": self.prefix}, "tolerations": [{"key": "yard", "value": self.prefix}]}),
             more,
         )
     }
 
-    fn pod(&self, name: &str, spec: Value) -> Value {
+    pub(crate) fn pod(&self, name: &str, spec: Value) -> Value {
         let app = name.split('-').next();
         pod(name, json!({"metadata": {"labels": {"app": app}}, "spec": self.spec(spec)}))
     }
 
     /// Waits until the pods of an app are on these nodes. `-` stands for one that was found unschedulable.
-    fn places(&self, app: &str, nodes: &str) {
+    pub(crate) fn places(&self, app: &str, nodes: &str) {
         let expected = Vec::from_iter(
             nodes.split(' ').map(|suffix| if suffix == "-" { "Unschedulable".into() } else { self.node(suffix) }),
         );
@@ -60,7 +60,7 @@ impl Yard {
         self.test.shows(&format!("pods -l app={app}"), path, &expected.join(" "));
     }
 
-    fn place(&self, name: &str, spec: Value, node: &str) {
+    pub(crate) fn place(&self, name: &str, spec: Value, node: &str) {
         self.test.put(&self.pod(name, spec));
         self.places(name, node);
     }
@@ -252,4 +252,93 @@ fn a_failed_binding_gives_its_room_back() {
 
     yard.test.put(&list(["cursed", "lucky"].map(|name| yard.pod(name, pod_spec("3")))));
     yard.places("lucky", "a1");
+}
+
+fn mounting(claim: &str) -> Value {
+    json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})
+}
+
+#[test]
+fn a_claim_that_waits_for_its_consumer_gets_a_volume_or_a_node() {
+    let yard = Yard::new(&["a1", "b1"]);
+    let [local, made] = ["local", "made"].map(|name| yard.node(name));
+    let waiting = |more| merged(json!({"volumeBindingMode": "WaitForFirstConsumer"}), more);
+    let zone = json!({"matchLabelExpressions": [{"key": ZONE, "values": ["a"]}]});
+    let in_b = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [expression(ZONE, "In", "b")]}}});
+    yard.test.put(&list([
+        class(&local, "kubernetes.io/no-provisioner", waiting(json!({}))),
+        class(&made, "example.com/late", waiting(json!({"allowedTopologies": [zone]}))),
+        volume(&local, &local, "1Gi", in_b),
+        claim("first", &local, "1Gi", json!({})),
+        claim("second", &local, "1Gi", json!({})),
+        claim("third", &made, "1Gi", json!({})),
+    ]));
+    yard.test.shows(&format!("pv {local}"), "{.status.phase}", "Available");
+    yard.place("first", mounting("first"), "b1");
+    yard.place("second", mounting("second"), "-");
+
+    yard.test.put(&yard.pod("third", mounting("third")));
+    yard.test.shows("pvc third", r"{.metadata.annotations.volume\.kubernetes\.io/selected-node}", &yard.node("a1"));
+    yard.test.each(|side| {
+        assert_eq!(side.read("pod third", "{.spec.nodeName}"), "");
+        let uid = side.read("pvc third", "{.metadata.uid}");
+        side.put(&volume(
+            &made,
+            &made,
+            "1Gi",
+            json!({"claimRef": {"namespace": side.namespace(), "name": "third", "uid": uid}}),
+        ));
+    });
+    yard.test.shows("pod third", "{.status.phase}", "Running");
+    yard.test.agree_on("persistentvolumeclaims");
+}
+
+#[test]
+fn limits_old_zone_labels_and_the_owner_of_an_ephemeral_claim_are_honoured() {
+    let yard = Yard::new(&["a1", "b1"]);
+    let driver = json!({"name": "limited.example.com", "nodeID": "b1", "allocatable": {"count": 1}});
+    yard.test.put(&object("storage.k8s.io/v1", "CSINode", &yard.node("b1"), json!({"spec": {"drivers": [driver]}})));
+    for name in ["first", "second"] {
+        let source = json!({"hostPath": null, "csi": {"driver": "limited.example.com", "volumeHandle": name}});
+        let zoned = json!({"metadata": {"labels": {"failure-domain.beta.kubernetes.io/zone": "b"}}});
+        let mut volume = merged(volume(&yard.node(name), &yard.prefix, "1Gi", source), zoned);
+        volume["spec"].as_object_mut().unwrap().remove("hostPath");
+        yard.test.put(&list([volume, claim(name, &yard.prefix, "1Gi", json!({"volumeName": yard.node(name)}))]));
+    }
+    yard.test.put(&list([
+        volume(&yard.node("spare"), &yard.node("spare"), "1Gi", json!({})),
+        claim("thief-data", &yard.node("spare"), "1Gi", json!({})),
+    ]));
+    yard.test.shows("pvc", "{..phase}", "Bound Bound Bound");
+    yard.place("first", mounting("first"), "b1");
+    yard.place("second", mounting("second"), "-");
+    let template = json!({"spec": claim("", "none", "1Gi", json!({}))["spec"]});
+    yard.place("thief", json!({"volumes": [{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]}), "-");
+    yard.test.tell("delete pod first");
+    yard.places("second", "b1");
+}
+
+#[test]
+fn preemption_takes_the_least_important_pod_that_no_budget_protects() {
+    let yard = Yard::new(&["a1", "a2"]);
+    let sized = |cpu, node: &str, priority: &str| {
+        merged(
+            pod_spec(cpu),
+            json!({"nodeSelector": {HOST: yard.node(node)}, "priorityClassName": yard.node(priority)}),
+        )
+    };
+    let classes = [("low", 1), ("middle", 2), ("high", 3)];
+    yard.test.put(&list(classes.map(|(name, value)| {
+        object("scheduling.k8s.io/v1", "PriorityClass", &yard.node(name), json!({"value": value}))
+    })));
+    yard.test.put(&budget("guarded", json!({"minAvailable": 1})));
+    yard.place("guarded", sized("4", "a1", "low"), "a1");
+    yard.place("spare", sized("2", "a2", "low"), "a2");
+    yard.place("useful", sized("2", "a2", "middle"), "a2");
+    yard.test.shows("pdb guarded", "{.status.currentHealthy}", "1");
+    yard.test.tell(r#"patch pod spare -p {"metadata":{"finalizers":["example.com/hold"]}}"#);
+
+    yard.place("urgent", merged(pod_spec("2"), json!({"priorityClassName": yard.node("high")})), "a2");
+    yard.test.shows("pods --field-selector=status.phase=Running", NAMES, "guarded useful urgent");
+    yard.test.shows("pod spare", "{.status.conditions[?(@.type=='DisruptionTarget')].reason}", "PreemptionByScheduler");
 }

@@ -1,7 +1,8 @@
 use serde_json::json;
 
+use crate::garbage_collector::{put_map, reference};
 use crate::history::History;
-use crate::objects::{NAMES, stateful_set};
+use crate::objects::{NAMES, merged, stateful_set};
 use crate::scenario::{Scenario, Side};
 
 /// Revisions keep their names in the comparison, so this also shows that those are upstream's.
@@ -71,4 +72,38 @@ fn on_delete_waits_for_the_user_and_a_failed_pod_is_made_again() {
     test.shows("pods", IMAGES, "db-0=second db-1=none");
     test.shows("sts db", "{.status.availableReplicas}", "2");
     test.agree_on(ALL);
+}
+
+#[test]
+fn a_claim_keeps_the_controller_that_its_template_names() {
+    let test = Scenario::new();
+    test.each(|side| {
+        put_map(side, "keeper", &[]);
+        let keeper =
+            merged(reference(side, "configmap keeper"), json!({"controller": true, "blockOwnerDeletion": false}));
+        let mut set = stateful_set("db", 1, json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}}));
+        set["spec"]["volumeClaimTemplates"][0]["metadata"]["ownerReferences"] = json!([keeper]);
+        side.put(&set);
+        side.tell(DONE);
+    });
+    test.shows("persistentvolumeclaims", "{..ownerReferences[*].name}", "keeper");
+}
+
+/// Upstream 1.34 does neither.
+#[test]
+fn a_claim_without_a_pod_follows_a_change_to_retain_and_on_delete_completes_its_rollout() {
+    let [_, side] = Scenario::new().each(|side| side.clone());
+    let spec = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "updateStrategy": {"type": "OnDelete"}});
+    side.put(&stateful_set("db", 2, spec));
+    side.shows("sts db", "{.status.readyReplicas}", "2");
+    side.tell("scale sts db --replicas=1");
+    side.shows("pods", NAMES, "db-0");
+    side.tell(r#"patch sts db -p {"spec":{"persistentVolumeClaimRetentionPolicy":{"whenDeleted":"Retain","whenScaled":"Delete"}}}"#);
+    side.shows("persistentvolumeclaims", "{..ownerReferences}", "");
+
+    side.tell("set image sts/db app=second");
+    side.shows("sts db", "{.status.observedGeneration}", "4");
+    side.tell("delete pod db-0 --wait=false");
+    side.shows("sts db", "{.status.currentRevision}", &side.read("sts db", "{.status.updateRevision}"));
+    assert_eq!(side.read("persistentvolumeclaims", NAMES), "data-db-0 data-db-1");
 }

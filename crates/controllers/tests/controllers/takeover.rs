@@ -4,9 +4,12 @@ use kube_lookout_testkit::Kubectl;
 use kube_lookout_testkit::proxy::FaultProxy;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, connect};
+use crate::cluster::{COMPARED, Cluster, connect};
 use crate::history::History;
-use crate::objects::{annotated, autoscaler, budget, claim, job, list, quota, service, stateful_set, volume, workload};
+use crate::objects::{
+    annotated, autoscaler, budget, claim, cron_job, daemon_set, job, list, manual_endpoints, quota,
+    replication_controller, service, service_without_selector, stateful_set, token_secret, volume, workload,
+};
 use crate::scenario::{Side, until};
 
 /// One of each workload, with a past.
@@ -25,6 +28,7 @@ fn populate(side: &Kubectl, era: &str) {
             side.tell(&format!("{change} {workload}"));
         }
     }
+    populate_the_rest(side, era);
     side.shows(&format!("pods -l app={web}"), "{..phase}", "Running Running");
     side.put(&autoscaler(&web, json!({})));
     side.shows(
@@ -35,16 +39,35 @@ fn populate(side: &Kubectl, era: &str) {
     side.shows(&format!("pdb/{web} job/{work}"), "{..disruptionsAllowed} {..ready}", "1 2");
     side.shows(&format!("pvc {db}"), "{.status.phase}", "Bound");
     side.put(&quota(era, json!({"hard": {"pods": 99, "requests.storage": "99Gi", "count/jobs.batch": 9}})));
-    let used = if era == "theirs" { "6 3Gi 1" } else { "12 6Gi 2" };
+    let used = if era == "theirs" { "10 3Gi 1" } else { "20 6Gi 2" };
     side.shows(&format!("quota {era}"), "{.status.used.*}", used);
     side.put(&service(&web, json!({})));
     side.shows(&format!("endpoints {web}"), "{..addresses[*].targetRef.kind}", "Pod Pod");
     side.shows(&format!("endpointslices -l kubernetes.io/service-name={web}"), "{..ready}", "true true");
 }
 
+fn populate_the_rest(side: &Kubectl, era: &str) {
+    let [agent, old, manual] = ["agent", "old", "manual"].map(|name| format!("{name}-{era}"));
+    side.put(&list([
+        daemon_set(&agent, json!({})),
+        replication_controller(&old, 1, json!({})),
+        cron_job(era, "0 0 1 1 *", json!({"suspend": true})),
+        service_without_selector(&manual),
+        manual_endpoints(&manual, &["192.0.2.1"]),
+        token_secret(era, "default"),
+    ]));
+    for change in ["rollout status", "rollout restart", "rollout status"] {
+        side.tell(&format!("{change} daemonset/{agent}"));
+    }
+    side.shows(&format!("pods -l app={agent}"), "{..phase}", "Running Running Running");
+    side.shows(&format!("rc {old}"), "{.status.availableReplicas}", "1");
+    side.shows(&format!("endpointslices -l app={manual}"), "{..ready}", "true");
+    until(&false, || side.read(&format!("secret {era}"), "{.data.token}").is_empty());
+}
+
 /// Gives a StatefulSet's revisions the data that Kubernetes 1.33 wrote.
 fn age_revisions(side: &Kubectl) {
-    let mut revisions: Value = serde_json::from_str(&side.read("controllerrevisions", "{}")).unwrap();
+    let mut revisions: Value = serde_json::from_str(&side.read("controllerrevisions -l app=db-theirs", "{}")).unwrap();
     for revision in revisions["items"].as_array_mut().unwrap() {
         revision["data"]["spec"]["template"]["metadata"]["creationTimestamp"] = Value::Null;
         revision["metadata"]
@@ -52,13 +75,13 @@ fn age_revisions(side: &Kubectl) {
             .unwrap()
             .retain(|name, _| ["name", "labels", "ownerReferences"].contains(&&**name));
     }
-    side.tell("delete controllerrevisions --all");
+    side.tell("delete controllerrevisions -l app=db-theirs");
     side.run_with_input(["create", "-f=-"], revisions.to_string()).unwrap();
 }
 
 /// Makes every workload new to whoever has it, without changing what it asks for, and waits until that has been seen.
 fn poke(side: &Kubectl, limit: u32) {
-    for workload in side.tell("get deployments,statefulsets -o=name").lines() {
+    for workload in side.tell("get deployments,statefulsets,daemonsets -o=name").lines() {
         side.tell(&format!("patch {workload} -p {}", json!({"spec": {"revisionHistoryLimit": limit}})));
         side.shows(workload, "{.status.observedGeneration}", &side.read(workload, "{.metadata.generation}"));
     }
@@ -68,13 +91,13 @@ fn poke(side: &Kubectl, limit: u32) {
 fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
     let cluster = Cluster::start();
     let side = cluster.plane.kubectl().in_new_namespace().unwrap();
-    let start_upstream = || cluster.start_upstream("--horizontal-pod-autoscaler-sync-period=1s");
+    let start_upstream = || cluster.start_upstream(COMPARED, "--horizontal-pod-autoscaler-sync-period=1s");
     let owned = || side.read("replicasets,controllerrevisions,persistentvolumeclaims", "{.items[*].metadata.uid}");
     let upstream = start_upstream();
     populate(&side, "theirs");
     let mut history = History::of(&side);
     // The history marks its start with a pod.
-    side.shows("quota theirs", "{.status.used.pods}", "6");
+    side.shows("quota theirs", "{.status.used.pods}", "10");
     drop(upstream);
     age_revisions(&side);
     let before = owned();
@@ -85,7 +108,7 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
         (proxy, manager)
     });
     let config = cluster.config(json!({"hpa": {"period": "1s"}}));
-    "*,scheduler".parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
+    format!("{COMPARED},nodelifecycle").parse::<Selection>().unwrap().add_to(&manager, &config).unwrap();
     let (admin, (stop, stopped)) = (manager.admin(), tokio::sync::oneshot::channel::<()>());
     let ours = cluster.runtime.spawn(manager.run_until(async { _ = stopped.await }));
     for (controller, keys) in [
@@ -93,6 +116,13 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
         ("deployment", 1),
         ("statefulset", 1),
         ("job", 1),
+        ("daemonset", 1),
+        ("replicationcontroller", 1),
+        ("cronjob", 1),
+        ("endpointslicemirroring", 2),
+        ("serviceaccount-token", 1),
+        ("clusterrole-aggregation", 30),
+        ("nodelifecycle", 3),
         ("disruption", 1),
         ("hpa", 3),
         ("resourcequota", 1),

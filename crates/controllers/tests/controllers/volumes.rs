@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::crashes::check_with;
-use crate::objects::{NAMES, claim, class, list, merged, pod, volume};
+use crate::objects::{NAMES, claim, class, list, merged, pod, pod_with_scratch, volume};
 use crate::scenario::{Pair, Scenario, Side, until};
 
 const PHASES: &str = "{range .items[*]}{.metadata.name}={.status.phase} {end}";
@@ -179,7 +179,7 @@ fn a_claim_outlasts_its_pod_and_a_volume_its_claim() {
 /// A default class would reach the claims of other tests.
 #[test]
 fn provisioning_is_handed_to_the_class_and_may_wait_for_a_node() {
-    let pair = Pair::start("--pvclaimbinder-sync-period=1s", json!({}));
+    let pair = Pair::start("*", "--pvclaimbinder-sync-period=1s", json!({}));
     let test = pair.scenario();
     let asked =
         r"{range .items[*]}{.metadata.name}={.metadata.annotations.volume\.kubernetes\.io/storage-provisioner} {end}";
@@ -244,4 +244,17 @@ fn binding_provisioning_and_protection_survive_a_crash_at_each_write() {
         side.shows("pv,pvc", "{..finalizers[*]}", "kubernetes.io/pv-protection kubernetes.io/pvc-protection");
         side.tell("delete pv/kept pvc/kept");
     });
+}
+
+#[test]
+fn an_ephemeral_volume_gets_a_claim_that_goes_with_its_pod() {
+    let test = Scenario::new();
+    test.put(&pod_with_scratch("web"));
+    test.shows("pvc", "{.items[*].metadata.name} {..finalizers[*]}", "web-data kubernetes.io/pvc-protection");
+    test.each(|side| {
+        assert_eq!(side.read("pvc web-data", "{..ownerReferences[*].uid}"), side.read("pod web", "{.metadata.uid}"))
+    });
+    test.shows("pvc web-data", "{.metadata.labels.app} {..controller} {..blockOwnerDeletion}", "web true true");
+    test.tell("delete pod web");
+    test.shows("pvc", NAMES, "");
 }

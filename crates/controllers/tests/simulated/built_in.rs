@@ -1,21 +1,29 @@
 //! Each controller is the operator that is disturbed, under only the rights that it declares. The controllers that it
 //! works with run undisturbed.
 
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::api::batch::v1::{CronJob, Job};
+use k8s_openapi::api::core::v1::{
+    ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController,
+};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;
 use kube_lookout::Manager;
 use kube_lookout::context::Propagation;
+use kube_lookout::webhook::{Admission, Webhooks};
 use kube_lookout_controllers::{Config, Registration, Selection};
 use kube_lookout_testkit::simulation::{Cluster, Fault, Result, Simulation};
 use serde_json::{Value, json};
 
-use crate::objects::{annotated, autoscaler, budget, claim, job, merged, object, pod, stateful_set, volume, workload};
+use crate::objects::{
+    self, annotated, autoscaler, budget, claim, cron_job, daemon_set, job, merged, object, pod, stateful_set, volume,
+    workload,
+};
 
-const RUNS: u64 = 12;
+pub(crate) const RUNS: u64 = 12;
 
 async fn manager(client: kube::Client, controllers: &str) -> Result<Manager> {
     let manager = Manager::builder("controllers").client(client).build().await?;
@@ -23,7 +31,7 @@ async fn manager(client: kube::Client, controllers: &str) -> Result<Manager> {
     Ok(manager)
 }
 
-fn simulation(controller: &'static str, others: &'static str) -> Simulation {
+pub(crate) fn simulation(controller: &'static str, others: &'static str) -> Simulation {
     let permissions = Registration::named(controller).unwrap().permissions.iter();
     let rules = permissions.map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs}));
     let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "a", json!({"rules": Value::from_iter(rules)}));
@@ -36,15 +44,15 @@ fn simulation(controller: &'static str, others: &'static str) -> Simulation {
     }
 }
 
-fn on_node(spec: Value) -> Value {
+pub(crate) fn on_node(spec: Value) -> Value {
     merged(json!({"template": {"spec": {"nodeName": "node-1"}}}), spec)
 }
 
-fn image(name: &str) -> Value {
+pub(crate) fn image(name: &str) -> Value {
     json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": name}]}}}})
 }
 
-async fn running_pods(cluster: &Cluster) -> Result<usize> {
+pub(crate) async fn running_pods(cluster: &Cluster) -> Result<usize> {
     let pods = cluster.list::<Pod>().await?;
     Ok(pods.iter().filter(|pod| json!(pod.status)["phase"] == "Running").count())
 }
@@ -111,7 +119,9 @@ fn hpa_keeps_within_its_bounds() {
     let simulation = simulation("hpa", "").ignoring("status.lastScaleTime").ignoring("status.desiredReplicas");
     let report = simulation.explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await?;
-        cluster.apply_object(&autoscaler("web", json!({"minReplicas": 3}))).await?;
+        cluster
+            .apply_object(&autoscaler("web", json!({"minReplicas": 3, "scaleTargetRef": {"kind": "deployment"}})))
+            .await?;
         cluster.settle().await?;
         assert_eq!(cluster.get::<Deployment>("web").await?.and_then(|it| it.spec.replicas), Some(3));
         cluster.patch::<HorizontalPodAutoscaler>("web", json!({"spec": {"minReplicas": 1, "maxReplicas": 2}})).await?;
@@ -241,5 +251,103 @@ fn volume_binder_with_one_claim() {
         cluster.apply_object(&claim("data", "manual", "1Gi", json!({}))).await?;
         cluster.apply_object(&volume("only", "manual", "1Gi", json!({}))).await
     });
+    println!("{report}");
+}
+
+#[test]
+fn daemonset() {
+    let report = simulation("daemonset", "scheduler").nodes(2).explore(async |cluster| {
+        cluster.apply_object(&daemon_set("agent", json!({}))).await?;
+        cluster.settle().await?;
+        cluster.patch::<DaemonSet>("agent", image("second")).await?;
+        cluster.patch::<Node>("node-2", json!({"spec": {"taints": [{"key": "a", "effect": "NoExecute"}]}})).await?;
+        cluster.settle().await?;
+        assert_eq!(running_pods(cluster).await?, 1);
+        Ok(())
+    });
+    println!("{report}");
+}
+
+#[test]
+fn replication_controller() {
+    let report = simulation("replicationcontroller", "").nodes(1).explore(async |cluster| {
+        cluster.apply_object(&objects::replication_controller("web", 2, on_node(json!({})))).await?;
+        cluster.patch::<ReplicationController>("web", json!({"spec": {"replicas": 1}})).await?;
+        cluster.settle().await?;
+        assert_eq!(running_pods(cluster).await?, 1);
+        Ok(())
+    });
+    println!("{report}");
+}
+
+#[test]
+fn cronjob_starts_each_time_once() {
+    let simulation = simulation("cronjob", "job").nodes(1).ignoring("resourceVersion");
+    let report =
+        simulation.invariant("one Job at most", |state| state.list::<Job>().len() <= 1).explore(async |cluster| {
+            let pod = merged(annotated(&json!({"lookout/run-for": "1s"})), on_node(json!({})));
+            cluster.apply_object(&cron_job("backup", "@yearly", json!({"jobTemplate": {"spec": pod}}))).await?;
+            cluster.settle().await?;
+            cluster.patch_status::<CronJob>("backup", json!({"lastScheduleTime": "2020-01-01T00:00:00Z"})).await?;
+            cluster.settle().await?;
+            let status = cluster.get::<CronJob>("backup").await?.and_then(|it| it.status).unwrap_or_default();
+            assert!(status.active.is_none() && status.last_successful_time.is_some(), "{status:?}");
+            Ok(())
+        });
+    println!("{report}");
+}
+
+#[test]
+fn failed_pods_are_replaced_ever_more_slowly() {
+    // How many pods fail depends on the timing, so only the undisturbed runs are made.
+    let report = simulation("replicaset", "").runs(0).explore(async |cluster| {
+        cluster.apply_object(&workload("ReplicaSet", "web", 5, json!({}))).await?;
+        let pods = kube::Api::<Pod>::default_namespaced(cluster.client());
+        let reject = kube::api::Patch::Merge(json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}));
+        let end = tokio::time::Instant::now() + Duration::from_secs(10);
+        while tokio::time::Instant::now() < end {
+            for pod in pods.list_metadata(&kube::api::ListParams::default().fields("status.phase=Pending")).await? {
+                pods.patch_status(&pod.name_any(), &Default::default(), &reject).await?;
+            }
+            cluster.sleep(Duration::from_millis(20)).await;
+        }
+        // Upstream's client would allow 200.
+        assert!(cluster.list::<Pod>().await?.len() < 100);
+        cluster.delete::<ReplicaSet>("web").await
+    });
+    println!("{report}");
+}
+
+#[test]
+fn a_template_that_a_webhook_changes_gets_one_set() {
+    let annotate = async |mut set: ReplicaSet, _: Admission<ReplicaSet>| -> Result<ReplicaSet> {
+        let template = set.spec.template.get_or_insert_default().metadata.get_or_insert_default();
+        template.annotations.get_or_insert_default().insert("policy".into(), "applied".into());
+        Ok(set)
+    };
+    let rule =
+        json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["replicasets"]});
+    let hook = json!({
+        "name": "policy.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "rules": [rule],
+        "clientConfig": {"url": "https://policy.example.com/annotate"},
+    });
+    let hooks = object(
+        "admissionregistration.k8s.io/v1",
+        "MutatingWebhookConfiguration",
+        "policy",
+        json!({"webhooks": [hook]}),
+    );
+    let simulation = simulation("deployment", "replicaset,garbage-collector").nodes(1).install(hooks.to_string());
+    let report =
+        simulation.webhooks(move |_| Webhooks::default().mutate("/annotate", annotate)).explore(async |cluster| {
+            cluster.apply_object(&workload("Deployment", "web", 1, on_node(json!({})))).await?;
+            for (patch, sets) in [(json!({"spec": {"replicas": 2}}), 1), (image("second"), 2)] {
+                cluster.settle().await?;
+                cluster.patch::<Deployment>("web", patch).await?;
+                cluster.settle().await?;
+                assert_eq!((cluster.list::<ReplicaSet>().await?.len(), running_pods(cluster).await?), (sets, 2));
+            }
+            Ok(())
+        });
     println!("{report}");
 }

@@ -134,6 +134,11 @@ impl ControlPlane {
         self.directory.write(&path, &self.credentials.kubeconfig(&self.url())).map(|()| path)
     }
 
+    /// The file of the private key with which ServiceAccounts' tokens are signed.
+    pub fn service_account_key(&self) -> PathBuf {
+        self.directory.service_account_key()
+    }
+
     /// The certificate that the API server is checked against, in PEM form.
     pub fn root_ca(&self) -> &str {
         &self.credentials.authority_pem

@@ -19,6 +19,9 @@ impl ControlPlane {
     ///
     /// It listens on no port, and this does not wait for it.
     pub fn start_controller_manager(&self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Upstream> {
+        // With these, its token controller can run. Its folder is in `run`.
+        let tokens = ["--service-account-private-key-file=../../service-account.key", "--root-ca-file=../api-ca.crt"];
+        let flags = tokens.map(OsString::from).into_iter().chain(flags.into_iter().map(Into::into));
         self.start_upstream("kube-controller-manager", self.binaries.controller_manager.as_deref(), flags)
     }
 

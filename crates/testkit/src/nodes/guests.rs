@@ -9,7 +9,7 @@ use kube_lookout::{Action, Context};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Outcome, is_simulated, now};
+use super::{Outcome, node, now};
 
 #[derive(CustomResource, Debug, Clone, Serialize, Deserialize)]
 #[kube(group = "kubevirt.io", version = "v1", kind = "VirtualMachineInstance", namespaced, schema = "disabled")]
@@ -20,7 +20,11 @@ pub(super) async fn boot(instance: Arc<VirtualMachineInstance>, cx: Context<Virt
     let Some(status) = instance.status.as_ref().filter(|status| status["phase"] == "Scheduled") else {
         return Ok(Action::done());
     };
-    if cx.get::<Node>(status["nodeName"].as_str().unwrap_or_default()).await?.is_some_and(|node| is_simulated(&node)) {
+    if cx
+        .get::<Node>(status["nodeName"].as_str().unwrap_or_default())
+        .await?
+        .is_some_and(|node| node::is_running(&node))
+    {
         let phase = if instance.annotations().get("lookout/boots").is_some_and(|it| it == "false") {
             "Failed"
         } else {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod guests;
+mod heartbeat;
 mod node;
 mod pod;
 
@@ -38,11 +39,15 @@ type Outcome = Result<Action, Box<dyn std::error::Error + Send + Sync>>;
 /// | `lookout/exit-code` | How they exit; `restartPolicy` then applies | `0` |
 /// | `lookout/ready` | Whether they are ready | `true` |
 ///
+/// A Node with the annotation `lookout/failed=true` has lost its kubelet: it reports nothing, and its pods neither start nor
+/// end. It returns when the annotation is removed.
+///
 /// Nodes get addresses in 198.18.0.0/16 and pods in 198.19.0.0/16, where nothing listens.
 #[derive(Clone)]
 pub struct SimulatedNodes {
     kubelet: Arc<Kubelet>,
     boots_guests: bool,
+    has_heartbeats: bool,
 }
 
 struct Kubelet {
@@ -81,7 +86,7 @@ impl SimulatedNodes {
             informers: informers.clone(),
             nodes,
         });
-        Self { kubelet, boots_guests: false }
+        Self { kubelet, boots_guests: false, has_heartbeats: false }
     }
 
     /// Also acts as KubeVirt's node agent, once its CRDs are installed. An instance that is `Scheduled` on a simulated Node
@@ -89,6 +94,12 @@ impl SimulatedNodes {
     #[must_use]
     pub fn booting_guests(self) -> Self {
         Self { boots_guests: true, ..self }
+    }
+
+    /// Also renews each Node's Lease every 10 s, which a node lifecycle controller needs to see.
+    #[must_use]
+    pub fn with_heartbeats(self) -> Self {
+        Self { has_heartbeats: true, ..self }
     }
 
     /// Creates simulated Nodes, unless they exist, and waits until they can take pods. A clone must be
@@ -108,7 +119,7 @@ impl SimulatedNodes {
         while !unready.is_empty() {
             let event = events.next().await.ok_or_else(|| crate::Error("the informers were stopped".into()))?;
             if let Event::Added(object) | Event::Updated { new: object, .. } = event
-                && object.decode().is_ok_and(|node| node::is_ready(&node) && node::untainted_spec(&node).is_none())
+                && object.decode().is_ok_and(|node| node::has_settled(&node))
             {
                 unready.remove(object.name());
             }
@@ -128,6 +139,14 @@ impl SimulatedNodes {
         );
         let pods = Controller::with_state("simulated-pod", self.kubelet, serve_pod).including_deleting();
         manager.add(pods.field_manager(FIELD_MANAGER));
+        if self.has_heartbeats {
+            manager.add(Controller::new("simulated-heartbeat", heartbeat::renew).only_if(|old, new| {
+                old.decode()
+                    .ok()
+                    .zip(new.decode().ok())
+                    .is_none_or(|(old, new)| node::is_running(&old) != node::is_running(&new))
+            }));
+        }
         if self.boots_guests {
             manager.add(Controller::new("simulated-guest", guests::boot).field_manager(FIELD_MANAGER));
         }
@@ -136,7 +155,7 @@ impl SimulatedNodes {
 }
 
 async fn serve_node(node: Arc<Node>, cx: Context<Node, Arc<Kubelet>>) -> Outcome {
-    if !is_simulated(&node) {
+    if !node::is_running(&node) {
         return Ok(Action::done());
     }
     if !node::is_ready(&node) || node::address(&node).is_none() {
@@ -154,7 +173,7 @@ async fn serve_node(node: Arc<Node>, cx: Context<Node, Arc<Kubelet>>) -> Outcome
 
 async fn serve_pod(pod: Arc<Pod>, cx: Context<Pod, Arc<Kubelet>>) -> Outcome {
     let Some(node) = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) else { return Ok(Action::done()) };
-    let node = cx.get::<Node>(node).await?.filter(|node| is_simulated(node));
+    let node = cx.get::<Node>(node).await?.filter(|node| node::is_running(node));
     let Some(host) = node.and_then(|node| node::address(&node).map(String::from)) else { return Ok(Action::done()) };
     if pod::is_finished(&pod) {
         // A delete that was cut short can leave a pod with neither a grace period nor a finalizer.
@@ -179,10 +198,6 @@ async fn serve_pod(pod: Arc<Pod>, cx: Context<Pod, Arc<Kubelet>>) -> Outcome {
     }
     // The clock is read in whole seconds, so an earlier pass would find nothing to do.
     Ok(changes_in.map_or(Action::done(), |delay| Action::requeue_after(delay.max(Duration::from_secs(1)))))
-}
-
-fn is_simulated(node: &Node) -> bool {
-    node.labels().get(node::SIMULATED_LABEL).is_some_and(|value| value == "true")
 }
 
 fn now() -> Result<Timestamp, jiff::Error> {

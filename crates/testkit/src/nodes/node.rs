@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, NodeStatus};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 pub(super) const SIMULATED_LABEL: &str = "lookout/simulated";
+const FAILED_ANNOTATION: &str = "lookout/failed";
 const NOT_READY_TAINT: &str = "node.kubernetes.io/not-ready";
 
 pub(super) fn manifest(name: &str) -> Value {
@@ -15,6 +17,12 @@ pub(super) fn manifest(name: &str) -> Value {
         "kubernetes.io/arch": "amd64",
     });
     json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}})
+}
+
+/// Whether it is simulated, and has not been told to fail.
+pub(super) fn is_running(node: &Node) -> bool {
+    node.labels().get(SIMULATED_LABEL).is_some_and(|value| value == "true")
+        && node.annotations().get(FAILED_ANNOTATION).is_none_or(|value| value == "false")
 }
 
 pub(super) fn address(node: &Node) -> Option<&str> {
@@ -39,18 +47,20 @@ pub(super) fn ready_status(node: &Node, address: &str, now: Timestamp) -> Value 
         usable[resource] = json!(amount);
     }
     let now = now.to_string();
+    let condition = |name: &str, status: &str, reason: &str| {
+        let message = "this node is simulated";
+        json!({"type": name, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now, "lastTransitionTime": now})
+    };
     json!({
         "capacity": offered,
         "allocatable": usable,
         "addresses": [{"type": "InternalIP", "address": address}, {"type": "Hostname", "address": node.metadata.name}],
-        "conditions": [{
-            "type": "Ready",
-            "status": "True",
-            "reason": "KubeletReady",
-            "message": "this node is simulated",
-            "lastHeartbeatTime": now,
-            "lastTransitionTime": now,
-        }],
+        "conditions": [
+            condition("Ready", "True", "KubeletReady"),
+            condition("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+            condition("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+            condition("PIDPressure", "False", "KubeletHasSufficientPID"),
+        ],
         "nodeInfo": {"kubeletVersion": "simulated", "operatingSystem": "linux", "architecture": "amd64"},
     })
 }
@@ -60,4 +70,9 @@ pub(super) fn untainted_spec(node: &Node) -> Option<Value> {
     let taints = node.spec.as_ref()?.taints.as_ref()?;
     let kept: Vec<_> = taints.iter().filter(|taint| taint.key != NOT_READY_TAINT).collect();
     (kept.len() < taints.len()).then(|| json!({"taints": kept}))
+}
+
+/// Whether it can take pods, or has been told to fail and so never will.
+pub(super) fn has_settled(node: &Node) -> bool {
+    is_ready(node) && untainted_spec(node).is_none() || !is_running(node) && node.labels().contains_key(SIMULATED_LABEL)
 }

@@ -112,6 +112,7 @@ struct Setup {
     ignored_kinds: Vec<String>,
     disabled: BTreeSet<Fault>,
     nodes: usize,
+    has_heartbeats: bool,
     replicas: usize,
     runs: Option<u64>,
     seed: Option<u64>,
@@ -156,6 +157,7 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
             ignored_kinds: Vec::new(),
             disabled: BTreeSet::new(),
             nodes: 0,
+            has_heartbeats: false,
             replicas: 1,
             runs: None,
             seed: None,
@@ -213,6 +215,12 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
     /// Adds [simulated nodes](crate::SimulatedNodes), named `node-1` and so on.
     pub fn nodes(mut self, count: usize) -> Self {
         self.setup.nodes = count;
+        self
+    }
+
+    /// Has the nodes renew their Leases, which the `nodelifecycle` controller needs in order to tell a failed one.
+    pub fn node_heartbeats(mut self) -> Self {
+        self.setup.has_heartbeats = true;
         self
     }
 

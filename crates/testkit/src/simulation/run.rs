@@ -153,6 +153,7 @@ async fn start_cluster(world: &Arc<World>) -> Result {
     if setup.nodes > 0 {
         let client = process.client();
         let nodes = SimulatedNodes::new(client.clone(), &Informers::new(client));
+        let nodes = if setup.has_heartbeats { nodes.with_heartbeats() } else { nodes };
         keep("nodes", nodes.clone().run(pending()).map(|ended| Ok(ended?)).boxed_local());
         nodes.add((1..=setup.nodes).map(|number| format!("node-{number}"))).await?;
     }

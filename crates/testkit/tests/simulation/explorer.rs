@@ -356,3 +356,27 @@ fn a_mistake_in_the_test_is_named() {
 async fn it_can_be_called_from_an_async_test() {
     assert_eq!(operator((), two_children).runs(1).explore(one_edit).runs, 1);
 }
+
+#[test]
+fn what_is_dropped_in_the_outside_system_and_made_again_counts_as_deleted() {
+    type Databases = std::collections::BTreeSet<String>;
+    let operator = async |client, outside: kube_lookout_testkit::simulation::Outside<Databases>| -> Outcome<Manager> {
+        let reconcile = move |store: Arc<Store>, cx: Context<Store>| {
+            let outside = outside.clone();
+            async move {
+                if store.status.is_none() {
+                    outside.call("drop", |all| all.remove("db")).await?;
+                    outside.call("create", |all| all.insert("db".into())).await?;
+                    cx.apply_status(json!({"ready": true})).await?;
+                }
+                Outcome::Ok(Action::done())
+            }
+        };
+        let manager = Manager::builder("stores").client(client).build().await?;
+        manager.add(Controller::new("stores", reconcile));
+        Ok(manager)
+    };
+    let simulation = Simulation::with_outside(Databases::new, operator).install(CRD).without(Fault::Recreate);
+    let failure = simulation.try_explore(async |cluster| put(cluster, 1, "a").await).unwrap_err();
+    assert_fails(&failure, Check::Deletion, "\"db\" in the outside system was deleted");
+}

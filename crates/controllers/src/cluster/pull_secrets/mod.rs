@@ -17,6 +17,7 @@ use kube_lookout::context::{Error, Patch};
 use kube_lookout::{Action, Controller, Manager, Query, clock};
 use serde_json::json;
 
+pub(super) use self::pair::{ACCOUNT_NAME, ACCOUNT_UID, MARK};
 use self::pair::{Pair, RESERVATION};
 use crate::config::Settings;
 use crate::number::time_left;

@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 /// On an account. It names the pull Secret, from before that exists.
 pub(super) const RESERVATION: &str = "lookout/pull-secret";
-pub(super) const MARK: (&str, &str) = ("app.kubernetes.io/managed-by", "lookout-pull-secrets");
-pub(super) const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
-const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
+pub(in crate::cluster) const MARK: (&str, &str) = ("app.kubernetes.io/managed-by", "lookout-pull-secrets");
+pub(in crate::cluster) const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
+pub(in crate::cluster) const ACCOUNT_UID: &str = "kubernetes.io/service-account.uid";
 const TOKEN_NAME: &str = "openshift.io/token-secret.name";
 const USER: &str = "serviceaccount";
 const SUFFIX_LENGTH: usize = 5;

@@ -95,13 +95,13 @@ pub(super) async fn best<S>(
 }
 
 /// Whether it is bound to this very claim, or reserved for its name.
-pub(super) fn is_meant_for(volume: &Volume, claim: &Claim) -> bool {
+pub(crate) fn is_meant_for(volume: &Volume, claim: &Claim) -> bool {
     claim_ref(volume).is_some_and(|it| (&it.namespace, &it.name) == (&claim.metadata.namespace, &claim.metadata.name))
         && holder_uid(volume).is_none_or(|uid| Some(uid) == claim.metadata.uid.as_deref())
 }
 
 /// Why the claim cannot have it. The class of a reserved volume does not matter.
-pub(super) fn flaw(volume: &Volume, claim: &Claim) -> Option<&'static str> {
+pub(crate) fn flaw(volume: &Volume, claim: &Claim) -> Option<&'static str> {
     let (offered, wanted) = (volume.spec.as_ref()?, claim.spec.as_ref()?);
     let class = volume.annotations().get(CLASS_ANNOTATION).or(offered.storage_class_name.as_ref()).map_or("", |it| it);
     let requested = Resources::read(wanted.resources.as_ref().and_then(|it| it.requests.as_ref())).get("storage");
@@ -121,7 +121,7 @@ pub(super) fn flaw(volume: &Volume, claim: &Claim) -> Option<&'static str> {
     flaws.into_iter().find_map(|(has_it, flaw)| has_it.then_some(flaw))
 }
 
-fn capacity(volume: &Volume) -> u128 {
+pub(crate) fn capacity(volume: &Volume) -> u128 {
     Resources::read(volume.spec.as_ref().and_then(|spec| spec.capacity.as_ref())).get("storage")
 }
 

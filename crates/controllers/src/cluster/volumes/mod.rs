@@ -1,7 +1,8 @@
 //! Binds claims to volumes, has volumes made and removed, and keeps both from being deleted while in use.
 
 mod claim;
-mod matching;
+pub(crate) mod ephemeral;
+pub(crate) mod matching;
 pub(crate) mod protection;
 mod provision;
 mod volume;
@@ -15,6 +16,7 @@ use kube::ResourceExt;
 use kube_lookout::context::Error;
 use kube_lookout::{Context, Controller, Manager};
 
+pub(crate) use self::provision::SELECTED_NODE;
 pub use self::provision::{Provisioner, VolumeRequest};
 use crate::config::Settings;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
@@ -47,7 +49,7 @@ pub(crate) const REGISTRATION: Registration = Registration {
 };
 
 /// On a side whose pointer was chosen here, and not by a user.
-const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
+pub(crate) const BOUND_BY_CONTROLLER: &str = "pv.kubernetes.io/bound-by-controller";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// It is older than the field, and overrides it.
 const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";

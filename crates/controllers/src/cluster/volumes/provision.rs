@@ -14,7 +14,7 @@ use super::claim::Context;
 use super::{BOUND_BY_CONTROLLER, PROVISIONED_BY};
 use crate::ProviderError;
 
-pub(super) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 /// Keeps a volume that was made here until its storage has been dealt with.
 pub(super) const FINALIZER: &str = "lookout/provisioned";
 /// Keeps a claim from before its storage is made until the volume is stored, since nothing else would record that storage.

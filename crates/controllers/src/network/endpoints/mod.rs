@@ -4,6 +4,7 @@
 //! to a pod finds its Services without looking at any other.
 
 mod member;
+pub(crate) mod mirroring;
 mod packing;
 pub(crate) mod slices;
 pub(crate) mod subsets;
@@ -41,6 +42,10 @@ fn labels<const N: usize>(service: &Service, more: [(&str, &str); N]) -> Labels 
 
 /// The `metadata` of a merge patch that leaves exactly the new labels.
 fn relabelled(old: &Labels, new: &Labels) -> Value {
-    let labels = Map::from_iter(old.keys().chain(new.keys()).map(|key| (key.clone(), json!(new.get(key)))));
-    json!({"labels": labels, "annotations": {TRIGGER_TIME: null}})
+    json!({"labels": replacing(old, new), "annotations": {TRIGGER_TIME: null}})
+}
+
+/// A merge patch that leaves exactly the new members.
+fn replacing(old: &Labels, new: &Labels) -> Map<String, Value> {
+    old.keys().chain(new.keys()).map(|key| (key.clone(), json!(new.get(key)))).collect()
 }

@@ -31,6 +31,12 @@ pub(super) struct Layout {
     pub(super) new: Vec<Content>,
 }
 
+impl Content {
+    pub(super) fn is_empty(&self) -> bool {
+        self.endpoints.is_empty()
+    }
+}
+
 impl Wanted {
     pub(super) fn add(&mut self, mut ports: Vec<Port>, endpoint: Endpoint) {
         ports.sort();

@@ -46,7 +46,8 @@ const CAPACITY: Key<NonZeroUsize> =
     Key::new("maxEndpointsPerSlice", "100", "The most endpoints in one slice, up to 1000");
 const LARGEST_CAPACITY: usize = 1000;
 /// It is upstream's value, so that each can take over the other's slices.
-const MANAGED_BY: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io");
+pub(super) const MANAGED_BY: (&str, &str) =
+    ("endpointslice.kubernetes.io/managed-by", "endpointslice-controller.k8s.io");
 const AUTOMATIC_HINTS: [&str; 2] =
     ["service.kubernetes.io/topology-mode", "service.kubernetes.io/topology-aware-hints"];
 
@@ -56,8 +57,8 @@ type Zones = BTreeMap<String, Option<String>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Typed {
-    address_type: String,
+pub(super) struct Typed {
+    pub(super) address_type: String,
 }
 
 #[derive(Deserialize, PartialEq)]

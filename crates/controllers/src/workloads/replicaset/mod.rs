@@ -5,14 +5,16 @@ mod plan;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::apps::v1::{ReplicaSet, ReplicaSetStatus};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube_lookout::context::slow_start;
+use kube_lookout::context::{Kind, slow_start};
 use kube_lookout::events::Event;
 use kube_lookout::hash::HashMap;
 use kube_lookout::selector::LabelSelector;
 use kube_lookout::{Action, Controller, Manager, Object, Query, clock};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use self::plan::Scaling;
 use super::member::Member;
@@ -38,29 +40,50 @@ pub(crate) const REGISTRATION: Registration = Registration {
         MAY_RECORD_EVENTS,
     ],
     settings: &[OF_A_QUEUE, &[BURST.setting]],
-    ..Registration::of(add_to)
+    ..Registration::of(|manager, settings| add::<ReplicaSet>(REGISTRATION.name, manager, settings))
 };
 
 const HONOURED: &str = "minReadySeconds replicas selector template";
-const BURST: Key<NonZeroUsize> = Key::new("burstReplicas", "500", "The most pods that one pass creates or deletes");
+pub(super) const BURST: Key<NonZeroUsize> =
+    Key::new("burstReplicas", "500", "The most pods that one pass creates or deletes");
 
 struct Limits {
     burst: usize,
 }
 
-type Context = kube_lookout::Context<ReplicaSet, Limits>;
+type Context<K> = kube_lookout::Context<K, Limits>;
 
-fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
-    let controller =
-        Controller::with_state(REGISTRATION.name, Limits { burst: settings.get(&BURST)?.get() }, reconcile);
+/// A kind that keeps a number of pods as a ReplicaSet does.
+pub(super) trait Replicating: Kind {
+    type Status: Serialize + DeserializeOwned + Send + Sync;
+
+    fn as_replica_set(self: Arc<Self>) -> serde_json::Result<Arc<ReplicaSet>>;
+    fn own_status(status: ReplicaSetStatus) -> serde_json::Result<Self::Status>;
+}
+
+impl Replicating for ReplicaSet {
+    type Status = ReplicaSetStatus;
+
+    fn as_replica_set(self: Arc<Self>) -> serde_json::Result<Arc<Self>> {
+        Ok(self)
+    }
+
+    fn own_status(status: ReplicaSetStatus) -> serde_json::Result<ReplicaSetStatus> {
+        Ok(status)
+    }
+}
+
+pub(super) fn add<K: Replicating>(name: &str, manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let controller = Controller::with_state(name, Limits { burst: settings.get(&BURST)?.get() }, reconcile::<K>);
     manager.add(settings.tune(controller.including_deleting().sharded().reads::<Pod>())?);
     Ok(())
 }
 
-async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> {
+async fn reconcile<K: Replicating>(owner: Arc<K>, cx: Context<K>) -> anyhow::Result<Action> {
     if !is_supported(HONOURED, &cx)? {
         return Ok(Action::done());
     }
+    let set = owner.as_replica_set()?;
     let selector = LabelSelector::try_from(&set.spec.selector)?;
     let is_claimed = |pod: &Object<Pod>| pod.controller().is_some() && selector.matches(&pod.labels());
     // A pod that cannot be read stays in, so that it fails the pass rather than be replaced.
@@ -86,7 +109,7 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
         |pod: &Object<Pod>| labels.into_iter().flatten().all(|(key, value)| pod.labels().get(key) == Some(value));
     let fully_labeled = pods.iter().zip(&members).filter(|(pod, member)| member.is_active() && has_labels(pod)).count();
     let (status, available_in) = plan::status(&set, &members, fully_labeled, &scaling, clock::now());
-    cx.set_status(&status).await?;
+    cx.set_status(&K::own_status(status)?).await?;
     if let Scaling::Failed { reason, message } = scaling {
         cx.record(Event::warning(reason, &message));
         anyhow::bail!(message);
@@ -94,7 +117,7 @@ async fn reconcile(set: Arc<ReplicaSet>, cx: Context) -> anyhow::Result<Action> 
     Ok(Action::soonest([available_in, backoff]))
 }
 
-async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyhow::Result<Scaling> {
+async fn scale<K: Kind>(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context<K>) -> anyhow::Result<Scaling> {
     let wanted = plan::wanted(set);
     let count = cx.state().burst.min(active.len().abs_diff(wanted));
     let (reason, outcome) = if active.len() > wanted {
@@ -111,13 +134,13 @@ async fn scale(set: &ReplicaSet, mut active: Vec<&Member>, cx: &Context) -> anyh
     })
 }
 
-/// Counts by node the active pods of all the ReplicaSets that have the same controller as this one.
-async fn crowding(set: &ReplicaSet, cx: &Context) -> anyhow::Result<HashMap<String, usize>> {
+/// Counts by node the active pods of all the sets that have the same controller as this one.
+async fn crowding<K: Kind>(set: &ReplicaSet, cx: &Context<K>) -> anyhow::Result<HashMap<String, usize>> {
     let mut by_node = HashMap::default();
     let Some(parent) = set.owner_references().iter().find(|owner| owner.controller == Some(true)) else {
         return Ok(by_node);
     };
-    let mut siblings = cx.list::<ReplicaSet>(&Query::namespace(set.namespace().unwrap_or_default())).await?;
+    let mut siblings = cx.list::<K>(&Query::namespace(set.namespace().unwrap_or_default())).await?;
     siblings.retain(|other| other.controller().is_some_and(|owner| owner.uid == parent.uid));
     for sibling in siblings {
         for pod in cx.children_of::<Pod, _>(&sibling).await? {

@@ -1,34 +1,34 @@
 //! Binds pods to nodes. One task owns the [`Model`], so each decision counts all the earlier ones.
 
 mod choice;
-mod fit;
+mod disks;
+mod feeds;
 mod model;
+mod mounts;
+mod preemption;
 mod profile;
 mod storage;
 mod topology;
 mod world;
+mod writes;
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::num::NonZeroUsize;
+use std::task::Poll;
 use std::time::Duration;
 
-use anyhow::Context as _;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use k8s_openapi::api::core::v1::{Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, PodCondition};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube_lookout::context::{Error, Kind, Patch, Target};
 use kube_lookout::manager::RunsOn;
-use kube_lookout::{Backoff, Context, Event, Informer, Manager, ObjectKey, clock, events};
-use serde_json::json;
+use kube_lookout::{Backoff, Context, Manager};
 use tokio::time::sleep;
 
-use self::fit::Offer;
-use self::model::{Decision, Model};
-use self::storage::{Claim, Volume};
+use self::feeds::Source;
+use self::model::{Decision, Model, Verdict};
+use self::writes::carry_out;
 use crate::config::Settings;
-use crate::lenient;
 use crate::registry::{MAY_RECORD_EVENTS, Registration, may};
 use crate::setting::{self, Key};
 
@@ -40,10 +40,16 @@ pub(crate) const REGISTRATION: Registration = Registration {
     permissions: &[
         may(&["list", "watch"], "", "nodes"),
         may(&["list", "watch"], "", "namespaces"),
-        may(&["list", "watch"], "", "persistentvolumeclaims"),
-        may(&["list", "watch"], "", "persistentvolumes"),
+        may(&["get", "list", "watch", "patch"], "", "persistentvolumeclaims"),
+        may(&["get", "list", "watch", "patch"], "", "persistentvolumes"),
+        may(&["list", "watch"], "policy", "poddisruptionbudgets"),
+        may(&["list", "watch"], "storage.k8s.io", "storageclasses"),
+        may(&["list", "watch"], "storage.k8s.io", "csinodes"),
+        may(&["list", "watch"], "storage.k8s.io", "csidrivers"),
+        may(&["list", "watch"], "storage.k8s.io", "csistoragecapacities"),
+        may(&["list", "watch"], "storage.k8s.io", "volumeattachments"),
         MAY_RECORD_EVENTS,
-        may(&["get", "list", "watch"], "", "pods"),
+        may(&["get", "list", "watch", "delete"], "", "pods"),
         may(&["create"], "", "pods/binding"),
         may(&["patch"], "", "pods/status"),
     ],
@@ -62,21 +68,9 @@ struct Pace {
     backoff: Backoff,
 }
 
-struct Sources {
-    pods: Informer<Pod>,
-    nodes: Informer<Node>,
-    namespaces: Informer<Namespace>,
-    claims: Informer<PersistentVolumeClaim>,
-    volumes: Informer<PersistentVolume>,
-}
-
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
-    let sources = || {
-        let (pods, nodes, namespaces) = (manager.informer()?, manager.informer()?, manager.informer()?);
-        Some(Sources { pods, nodes, namespaces, claims: manager.informer()?, volumes: manager.informer()? })
-    };
-    let (sources, model) =
-        (sources().context("a kind that it watches is never cached")?, Model::new(settings.get(&NAME)?));
+    let sources = feeds::sources(manager)?;
+    let model = Model::new(settings.get(&NAME)?);
     let backoff = Backoff::new(settings.get(&FIRST_RETRY)?, settings.get(&LONGEST_RETRY)?);
     let pace = Pace { most_writes: settings.get(&WRITES)?.get(), backoff };
     let contexts = manager.contexts(REGISTRATION.name, RunsOn::Leader);
@@ -85,24 +79,25 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
 }
 
 async fn run(
-    sources: Sources,
+    sources: Vec<Source>,
     mut model: Model,
     pace: Pace,
     contexts: impl Fn() -> Context<()>,
     mut stop: BoxFuture<'static, ()>,
 ) -> Result<(), Infallible> {
-    let (mut pods, mut nodes, mut namespaces) =
-        (sources.pods.subscribe(), sources.nodes.subscribe(), sources.namespaces.subscribe());
-    let (mut claims, mut volumes) = (sources.claims.subscribe(), sources.volumes.subscribe());
+    let mut feeds = Vec::from_iter(sources.into_iter().map(|subscribe| subscribe()));
     let (mut writes, mut backoffs) = (FuturesUnordered::new(), FuturesUnordered::new());
     loop {
         // No decision is made while there is news that could change it.
-        while [pods.lag(), nodes.lag(), namespaces.lag(), claims.lag(), volumes.lag()].iter().all(|lag| lag.events == 0)
+        while !feeds.iter().any(|feed| feed.is_behind())
             && writes.len() < pace.most_writes
             && let Some(decision) = model.decide()
         {
             writes.push(carry_out(decision, contexts()));
         }
+        let next_event = poll_fn(|cx| {
+            feeds.iter_mut().map(|feed| feed.poll_event(&mut model, cx)).find(Poll::is_ready).unwrap_or(Poll::Pending)
+        });
         tokio::select! {
             biased;
             () = &mut stop => break,
@@ -111,90 +106,14 @@ async fn run(
                     backoffs.push(sleep(pace.backoff.delay(failures)).map(|()| failed));
                 }
             }
-            Some(Decision { uid, node, .. }) = backoffs.next() => match node {
-                Ok(_) => model.retry(&uid),
-                Err(_) => model.retry_if_parked(&uid),
+            Some(Decision { uid, verdict, .. }) = backoffs.next() => match verdict {
+                Verdict::Bind(_) => model.retry(&uid),
+                Verdict::Reserve(..) => model.retry_if_reserving(&uid),
+                Verdict::Unschedulable(..) => model.retry_if_parked(&uid),
             },
-            Some(event) = nodes.next() => observe(&event, |key, node| model.set_node(key, node.map(Offer::new))),
-            Some(event) = namespaces.next() => observe(&event, |key, it| model.set_namespace(key, it.and_then(|it| it.metadata.labels))),
-            Some(event) = claims.next() => observe(&event, |key, claim| model.set_claim(key, claim.map(Claim::new))),
-            Some(event) = volumes.next() => observe(&event, |key, volume| model.set_volume(key, volume.map(Volume::new))),
-            event = pods.next() => match event {
-                Some(event) => observe_pod(&mut model, &event),
-                None => break,
-            },
+            event = next_event => if event.is_none() { break },
         }
     }
     writes.count().await;
     Ok(())
-}
-
-fn observe<K: Kind>(event: &Event<K>, set: impl FnOnce(&ObjectKey, Option<K>)) {
-    let Some(object) = event.objects().last() else { return };
-    let state = match event {
-        Event::Deleted { .. } => None,
-        _ => lenient::decode(object)
-            .inspect_err(|error| tracing::error!("{error}; the scheduler takes it for absent"))
-            .ok(),
-    };
-    set(&object.key(), state);
-}
-
-fn observe_pod(model: &mut Model, event: &Event<Pod>) {
-    match event {
-        Event::Deleted { object, .. } => model.remove_pod(object.uid()),
-        Event::Added(pod) | Event::Updated { new: pod, .. } => match lenient::decode(pod) {
-            Ok(view) => model.set_pod(pod.key(), pod.uid(), view),
-            Err(error) => tracing::error!("{error}; the scheduler keeps its last readable state"),
-        },
-        _ => {}
-    }
-}
-
-/// Gives the decision back if its pod must be tried again.
-async fn carry_out(Decision { key, uid, node }: Decision, cx: Context<()>) -> Result<(), Decision> {
-    let written = match &node {
-        Ok(node) => {
-            let metadata = json!({"name": key.name(), "uid": uid});
-            let binding =
-                json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-            let pod = || Target::<Pod>::named(key.namespace(), key.name()).with_uid(&uid);
-            match cx.create_subresource(pod(), "binding", binding).await {
-                // It has gone, or is bound already.
-                Err(error) if error.is_outdated() => Ok(()),
-                bound => bound.map(|_| {
-                    cx.recorder().record(pod(), events::Event::normal("Scheduled", format!("Bound to {node}")))
-                }),
-            }
-        }
-        Err(why) => mark_unschedulable(&key, &uid, why, &cx).await,
-    };
-    written.map_err(|error| {
-        if !error.is_outdated() {
-            tracing::warn!(controller = "scheduler", object = %key, "{error}; retrying");
-        }
-        Decision { key, uid, node }
-    })
-}
-
-async fn mark_unschedulable(key: &ObjectKey, uid: &str, why: &str, cx: &Context<()>) -> Result<(), Error> {
-    let Some(pod) = cx.get::<Pod>(key).await?.filter(|pod| pod.metadata.uid.as_deref() == Some(uid)) else {
-        return Ok(());
-    };
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    let old = conditions.find(|condition| condition.type_ == "PodScheduled");
-    let new = PodCondition {
-        type_: "PodScheduled".into(),
-        status: "False".into(),
-        reason: Some("Unschedulable".into()),
-        message: Some(why.into()),
-        last_transition_time: old.and_then(|old| old.last_transition_time.clone()).or_else(|| Some(Time(clock::now()))),
-        ..PodCondition::default()
-    };
-    if old == Some(&new) || pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()) {
-        return Ok(());
-    }
-    cx.recorder().record(&pod, events::Event::warning("FailedScheduling", why));
-    // This carries the version, without which it could land after a binding and contradict it.
-    cx.patch(&pod, Patch::Strategic(json!({"status": {"conditions": [new]}}))).subresource("status").await.map(drop)
 }

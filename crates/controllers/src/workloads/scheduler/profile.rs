@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 use kube_lookout::selector::LabelSelector;
 
+use super::disks::{Attachment, DirectUse};
 use crate::resources::Resources;
 
 pub(super) type Labels = BTreeMap<String, String>;
@@ -17,10 +18,14 @@ pub(super) struct Profile {
     pub(super) labels: Labels,
     /// The UID of its controller.
     pub(super) family: Option<String>,
+    pub(super) priority: i32,
     pub(super) is_terminating: bool,
     pub(super) resources: Resources,
     pub(super) ports: Vec<HostPort>,
     pub(super) claims: Vec<String>,
+    /// Of the disks that it names directly.
+    pub(super) attachments: Vec<Attachment>,
+    pub(super) direct_uses: Vec<DirectUse>,
     pub(super) terms: Vec<Term>,
 }
 
@@ -75,10 +80,13 @@ impl Profile {
                 .iter()
                 .find(|owner| owner.controller == Some(true))
                 .map(|owner| owner.uid.clone()),
+            priority: spec.priority.unwrap_or(0),
             is_terminating: pod.metadata.deletion_timestamp.is_some(),
             resources: Resources::requested_by(spec, pod.status.as_ref()),
             ports: ports.collect(),
             claims: claims.collect(),
+            attachments: spec.volumes.iter().flatten().filter_map(Attachment::of_inline).collect(),
+            direct_uses: spec.volumes.iter().flatten().flat_map(DirectUse::of).collect(),
             terms: terms(spec, &namespace),
             namespace,
         }

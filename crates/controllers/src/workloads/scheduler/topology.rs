@@ -4,9 +4,9 @@ use k8s_openapi::api::core::v1::TopologySpreadConstraint;
 use kube_lookout::hash::HashMap;
 use kube_lookout::selector::LabelSelector;
 
-use super::fit::{Offer, Wishes};
 use super::profile::{Labels, Profile, Pull, Term, selector};
 use super::world::World;
+use crate::workloads::fit::{Offer, Wishes};
 
 /// A pod that has no constraints is spread from its siblings over these.
 const FAILURE_DOMAINS: [&str; 2] = ["kubernetes.io/hostname", "topology.kubernetes.io/zone"];

@@ -4,7 +4,6 @@ mod claims;
 mod plan;
 mod pod;
 mod retention;
-mod revisions;
 
 use std::sync::Arc;
 
@@ -18,8 +17,8 @@ use kube_lookout::{Action, Controller, Manager, clock};
 
 use self::plan::{Goal, Numbered, Pods, Steps};
 use self::retention::Place;
-use self::revisions::Revisions;
 use super::member::Phase;
+use super::revisions::{Known, Revisions};
 use super::support::{is_among, is_supported};
 use super::{create_pod, delete_pod};
 use crate::config::Settings;
@@ -64,7 +63,14 @@ async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action>
         return Ok(Action::done());
     }
     let (selector, name) = (LabelSelector::try_from(&set.spec.selector)?, set.name_any());
-    let Some(revisions) = Revisions::settle(&set, &selector, &cx).await? else { return Ok(Action::done()) };
+    let stored = set.status.clone().unwrap_or_default();
+    let known = Known {
+        hash_label: "controller.kubernetes.io/hash",
+        current: stored.current_revision.as_deref(),
+        unchanged: stored.update_revision.as_deref().filter(|_| stored.observed_generation == set.metadata.generation),
+        collisions: stored.collision_count.unwrap_or(0),
+    };
+    let Some(revisions) = Revisions::settle(&selector, known, &cx).await? else { return Ok(Action::done()) };
     let goal = Goal::of(&set, &revisions.update.name)?;
     let pods = pod::by_ordinal(&name, &cx.claim(&selector, |pod| pod::ordinal(&name, pod.name()).is_some()).await?)?;
 
@@ -84,12 +90,13 @@ async fn reconcile(set: Arc<StatefulSet>, cx: Context) -> anyhow::Result<Action>
     let mut status = plan::status(&set, &goal, &pods, &revisions.current.name, revisions.collisions, now);
     if !has_settled_claims {
         // The retention of claims relies on what was done at each observed generation.
-        status.observed_generation = set.status.as_ref().and_then(|status| status.observed_generation);
+        status.observed_generation = stored.observed_generation;
     }
     cx.set_status(&status).await?;
     outcome?;
-    revisions.trim_history(&set, &pods, &cx).await?;
-    let waits = |pod: &Numbered| [pod.member.available_in(goal.min_ready, now), plan::replaced_in(&pod.member, now)];
+    let used = pods.values().map(|pod| &*pod.revision).collect();
+    revisions.trim_history(set.spec.revision_history_limit, &used, &cx).await?;
+    let waits = |pod: &Numbered| [pod.member.available_in(goal.min_ready, now), pod.member.replaced_in(now)];
     Ok(Action::soonest(pods.values().flat_map(waits)))
 }
 

@@ -7,11 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetStatus};
 
-use crate::number::{Round, capped, nonzero, seconds, share, time_left};
+use crate::number::{Round, capped, nonzero, seconds, share};
 use crate::workloads::BURST;
 use crate::workloads::member::{Member, Phase};
-
-const SHORTEST_LIFE: Duration = Duration::from_secs(2);
 
 /// By ordinal.
 pub(super) type Pods = BTreeMap<i64, Numbered>;
@@ -68,18 +66,13 @@ impl Goal {
     }
 }
 
-/// How long a pod that failed at once is kept, so that a node which rejects every pod causes no flood of them.
-pub(super) fn replaced_in(pod: &Member, now: Timestamp) -> Option<Duration> {
-    time_left(SHORTEST_LIFE, pod.created, now).filter(|_| pod.phase.is_terminal())
-}
-
 pub(super) fn steps(goal: &Goal, pods: &Pods, now: Timestamp) -> Steps {
     let (mut steps, is_available) = (Steps::default(), |pod: &Numbered| goal.is_available(pod, now));
     for ordinal in goal.ordinals.clone() {
         match pods.get(&ordinal) {
             Some(pod) if is_available(pod) => continue,
             Some(Numbered { member, .. }) if member.phase.is_terminal() && !member.is_deleting => {
-                steps.delete.extend(replaced_in(member, now).is_none().then_some(ordinal))
+                steps.delete.extend(member.replaced_in(now).is_none().then_some(ordinal))
             }
             Some(_) => {}
             None => steps.create.push(ordinal),
@@ -148,6 +141,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::workloads::member::SHORTEST_LIFE;
 
     /// A letter for each ordinal: `n`ew, `o`ld, `u`nready and old, `w`aiting and new, `f`ailed, `t`erminating, or `-`.
     fn next(mut spec: Value, pods: &str) -> (Vec<i64>, Vec<i64>) {

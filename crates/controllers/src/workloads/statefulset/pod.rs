@@ -8,9 +8,9 @@ use kube_lookout::context::{Error, Patch};
 use serde_json::{Value, json};
 
 use super::plan::{Numbered, Pods};
-use super::revisions::Revision;
 use super::{Context, claims};
 use crate::workloads::member::Member;
+use crate::workloads::revisions::Revision;
 
 const NAME: &str = "statefulset.kubernetes.io/pod-name";
 const INDEX: &str = "apps.kubernetes.io/pod-index";

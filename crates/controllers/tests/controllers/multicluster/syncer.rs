@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Trio, map};
 use crate::objects::{NAMES, claim, class, list, object, pod, service, volume};
+use crate::outages::serve;
 use crate::scenario::Side;
 
 struct LimitRanges;
@@ -165,4 +166,28 @@ fn a_bound_volume_comes_up_to_the_tenant_of_its_claim_alone() {
     shared.tell("delete storageclass public");
     own.shows("pv,storageclasses", NAMES, "");
     other.shows("pv,storageclasses", NAMES, "its-own its-own");
+}
+
+#[test]
+fn no_tenant_loses_anything_while_its_kind_is_not_served() {
+    let trio = Trio::lock();
+    let (syncer, [own, shared]) = (trio.syncer(Config::default()), trio.namespace(0, "unserved"));
+    own.put(&map("kept", "a"));
+    shared.shows("configmap kept", "{.data.key}", "a");
+    let uid = shared.read("configmap kept", "{.metadata.uid}");
+    let definition = "virtualclusters.tenancy.x-k8s.io";
+    serve(&shared, definition, false);
+    // This makes the syncer ask whether the namespace's tenant exists.
+    let abandoned = json!({"tenancy.x-k8s.io/vcnamespace": "default", "tenancy.x-k8s.io/vcname": "gone", "tenancy.x-k8s.io/vcuid": "1"});
+    shared.put(&object("v1", "Namespace", "abandoned", json!({"metadata": {"annotations": abandoned}})));
+    let failures = "events --namespace=default --field-selector=reason=ReconcileFailed,involvedObject.name=abandoned";
+    shared.shows(failures, "{.items[0].reason}", "ReconcileFailed");
+    assert_eq!(shared.read("namespace abandoned", "{.status.phase}"), "Active");
+
+    serve(&shared, definition, true);
+    drop(syncer);
+    let _syncer = trio.syncer(Config::default());
+    shared.shows("namespace abandoned", "{.kind}", "");
+    own.put(&map("kept", "b"));
+    shared.shows("configmap kept", "{.data.key} {.metadata.uid}", &format!("b {uid}"));
 }

@@ -119,3 +119,26 @@ async fn an_object_that_does_not_fit_is_named_kept_and_returns_once_repaired() {
     assert_eq!(rig.converge(&mut watched).await, "~unfit");
     assert_eq!((read("unfit").unwrap().spec.size, by_size.get(3u32).unwrap().len()), (3, 2));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_definition_that_serves_no_version_deletes_nothing() {
+    let rig = Rig::new().await;
+    let resource = install(&rig, "unserved.example");
+    create(&rig, "unserved.example", "kept", 1).await;
+    let mut widgets = rig.watch_with(rig.proxy.client().await.unwrap(), resource);
+    rig.converge(&mut widgets).await;
+    let patch = json!([{"op": "replace", "path": "/spec/versions/0/served", "value": false}]);
+    rig.run(&format!("patch crd widgets.unserved.example --type=json -p {patch}"));
+    // The second look at the definition shows that the first has been acted on.
+    let looks = std::cell::Cell::new(0);
+    eventually(true, async || {
+        let requests = rig.proxy.take_requests();
+        looks.update(|count| {
+            count + requests.iter().filter(|it| it.path().ends_with("/widgets.unserved.example")).count()
+        });
+        looks.get() >= 2
+    })
+    .await;
+    assert!(matches!(widgets.informer.state(), State::Absent(_)));
+    assert_eq!(widgets.informer.cached().len(), 1);
+}

@@ -9,7 +9,7 @@ use crate::server::json::Json;
 
 const WITH_GENERATION: Strategy = Strategy { generation: Generation::Spec, ..DEFAULT };
 
-/// ResourceQuotas and LimitRanges. There are never any, because nothing here would enforce them.
+/// ResourceQuotas, LimitRanges and the kinds of CSI drivers. There are never any, because nothing here would enforce them.
 pub(in crate::server) static NOT_ENFORCED: Strategy = Strategy {
     admit: |state, object, _| match state.is_fixture {
         true => Ok(()),

@@ -58,6 +58,13 @@ impl Offer {
         labels.chain(fields).reduce(|all, one| all && one).unwrap_or(false)
     }
 
+    /// A volume's affinity sees no field of a node, not even its name.
+    pub(super) fn matches_labels(&self, term: &NodeSelectorTerm) -> bool {
+        let labels = term.match_expressions.iter().flatten().map(|rule| holds(rule, self.labels.get(&rule.key)));
+        let fields = term.match_fields.iter().flatten().map(|_| true);
+        labels.chain(fields).reduce(|all, one| all && one).unwrap_or(false)
+    }
+
     /// The first resource of which there is too little left.
     pub(super) fn shortage<'a>(&self, wanted: &'a Resources, used: &Resources) -> Option<&'a str> {
         wanted
@@ -94,6 +101,11 @@ impl Wishes {
         node.taints.iter().find(|taint| taint.effect != SOFT && !self.tolerates(taint))
     }
 
+    /// Whether a pod that is there already would be evicted.
+    pub(super) fn is_evicted_from(&self, node: &Offer) -> bool {
+        node.taints.iter().any(|taint| taint.effect == "NoExecute" && !self.tolerates(taint))
+    }
+
     pub(super) fn discouraging_taints(&self, node: &Offer) -> usize {
         node.taints.iter().filter(|taint| taint.effect == SOFT && !self.tolerates(taint)).count()
     }
@@ -124,7 +136,7 @@ fn compares(value: &str, operator: &str, bound: &str) -> bool {
     numbers.is_some_and(|(value, bound)| operator == "Gt" && value > bound || operator == "Lt" && value < bound)
 }
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+pub(crate) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let [key, value, effect, operator] = [&toleration.key, &toleration.value, &toleration.effect, &toleration.operator]
         .map(|text| text.as_deref().unwrap_or_default());
     let value_matches = match operator {
