@@ -16,6 +16,7 @@ mod signals;
 mod stderr;
 mod usage;
 mod watch;
+mod yaml;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;

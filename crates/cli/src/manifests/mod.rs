@@ -55,8 +55,7 @@ impl Manifests {
         } else if objects.is_empty() {
             tracing::info!("these controllers have no custom resources");
         }
-        let documents = objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?)));
-        output::print(documents.collect::<anyhow::Result<String>>()?).await
+        output::print(String::from_iter(objects.iter().map(|object| format!("---\n{}", crate::yaml::to_string(object))))).await
     }
 
     /// Those that act on their machine's network run apart, without the rights of the others.

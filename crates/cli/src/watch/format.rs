@@ -4,8 +4,10 @@ use anyhow::ensure;
 use kube_lookout::cache::DecodeError;
 use kube_lookout::{Event, Object};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::deep::{Deep, on_large_stack};
 use super::text::{Table, diff};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -63,7 +65,8 @@ impl Printer {
 
     /// One object that cannot be printed does not end the watch.
     pub(super) fn render(&mut self, origin: Origin<'_>, event: &Event<Value>) -> String {
-        self.try_render(origin, event).unwrap_or_else(|error| {
+        let rendered = self.try_render::<Value>(origin, event);
+        rendered.or_else(|_| on_large_stack(|| self.try_render::<Deep>(origin, event))).unwrap_or_else(|error| {
             tracing::error!("an event is left out: {error}");
             self.unprinted += 1;
             String::new()
@@ -75,24 +78,24 @@ impl Printer {
         Ok(())
     }
 
-    fn try_render(&mut self, origin: Origin<'_>, event: &Event<Value>) -> anyhow::Result<String> {
+    fn try_render<V: DeserializeOwned + Into<Value>>(&mut self, origin: Origin<'_>, event: &Event<Value>) -> anyhow::Result<String> {
         let subject = event.objects().last();
         if self.format == Format::None && subject.is_some() {
             return Ok(String::new());
         }
-        let Some(record) = self.record(event)? else { return Ok(String::new()) };
+        let Some(record) = self.record::<V>(event)? else { return Ok(String::new()) };
         let line = Line { record: &record, cluster: origin.cluster };
         Ok(match self.format {
             Format::Json | Format::None => serde_json::to_string(&line)? + "\n",
-            Format::Yaml => format!("---\n{}", serde_saphyr::to_string(&line)?),
+            Format::Yaml => format!("---\n{}", crate::yaml::to_string(&serde_json::to_value(&line)?)),
             Format::Table => self.table.row(origin, &record, subject),
             Format::Diff => diff(origin, &record, subject),
         })
     }
 
-    fn record(&self, event: &Event<Value>) -> Result<Option<Record>, DecodeError> {
+    fn record<V: DeserializeOwned + Into<Value>>(&self, event: &Event<Value>) -> Result<Option<Record>, DecodeError> {
         let decode = |object: &Object<Value>| {
-            if self.show_managed_fields { object.view_with_managed_fields() } else { object.view() }
+            if self.show_managed_fields { object.view_with_managed_fields() } else { object.view() }.map(V::into)
         };
         // The text forms show no more than the header of an object that came or went.
         let whole =

@@ -1,5 +1,6 @@
 //! `lookout watch`
 
+mod deep;
 mod difference;
 mod events;
 mod format;

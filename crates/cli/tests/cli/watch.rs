@@ -151,7 +151,9 @@ fn kubectl_reads_the_yaml_back_as_the_same_text() {
         "'\"",
     ];
     let long = ["word  ".repeat(40), format!("{} \n {}", "a ".repeat(60), "b ".repeat(60))];
-    let values = tricky.into_iter().chain(awkward).chain(long.iter().map(|text| &**text));
+    let parts = ["", "a", " ", "\n", "\t", "\r", "\0", "\u{7f}", "\u{85}", "\u{a0}", "\u{2029}", "\u{fffe}", "#", ":", "a\nb"];
+    let mixed = Vec::from_iter(parts.iter().flat_map(|a| parts.iter().flat_map(move |b| parts.map(|c| format!("{a}{b}{c}")))));
+    let values = tricky.into_iter().chain(awkward).chain(long.iter().chain(&mixed).map(|text| &**text));
     let mut data: Value = values.enumerate().map(|(number, text)| (number.to_string(), text)).collect();
     data["on"] = json!("key");
     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "text"}, "data": data});
@@ -226,4 +228,26 @@ async fn each_line_names_its_context_and_a_frozen_one_holds_up_no_other() {
     assert_eq!(watching.event()["cluster"], "near");
     assert_eq!(watching.event(), json!({"type": "SYNCED", "count": 1, "cluster": "near"}));
     assert_eq!(watching.end("INT"), Some(0));
+}
+
+#[test]
+fn the_deepest_object_that_the_server_stores_is_printed_in_every_format() {
+    let kubectl = CLUSTER.kubectl().in_new_namespace().unwrap();
+    let definition = include_str!("widgets.yaml").split("---").next().unwrap().replace("cli.example", "deep.example");
+    kubectl.apply(definition.replace(", shortNames: [wd]", "")).unwrap();
+    run(&kubectl, "wait crd/widgets.deep.example --for=condition=Established");
+    let formats = ["json", "yaml", "diff"];
+    let mut watches = formats.map(|format| Running::start(&mut watch(&kubectl, &format!("widgets.deep.example -o {format}"))));
+    watches.iter_mut().for_each(|watching| drop(watching.stdout.until("SYNCED")));
+
+    let nested = format!("{}\"bottom\"{}", "[".repeat(9000), "]".repeat(9000));
+    let widget = format!(r#"{{"apiVersion":"deep.example/v1","kind":"Widget","metadata":{{"name":"deep"}},"spec":{nested}}}"#);
+    let path = format!("/apis/deep.example/v1/namespaces/{}/widgets", kubectl.namespace());
+    kubectl.run_with_input(["create", "--raw", &path, "-f", "-"], widget).unwrap();
+    run(&kubectl, r#"patch widgets.deep.example deep --type=merge -p {"spec":"flat"}"#);
+    assert!(watches[0].stdout.until("ADDED").contains(&nested));
+    for mut watching in watches {
+        watching.stdout.until("\"bottom\"");
+        assert_eq!(watching.end("INT"), Some(0));
+    }
 }
