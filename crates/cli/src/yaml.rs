@@ -84,7 +84,8 @@ fn write_flow(yaml: &mut String, value: &Value) {
 }
 
 fn is_block(value: &Value, depth: usize) -> bool {
-    let has_parts = value.as_object().is_some_and(|it| !it.is_empty()) || value.as_array().is_some_and(|it| !it.is_empty());
+    let has_parts =
+        value.as_object().is_some_and(|it| !it.is_empty()) || value.as_array().is_some_and(|it| !it.is_empty());
     has_parts && depth < DEEPEST_BLOCK
 }
 
@@ -116,7 +117,7 @@ fn quoted(text: &str) -> String {
     quoted + "\""
 }
 
-/// Go's parser takes the first two of these for line breaks, and refuses or drops the rest.
+/// Go's parser takes U+2028 and U+2029 for line breaks, and refuses or drops the other characters that this excludes.
 fn is_printable(character: char) -> bool {
     !character.is_control() && !matches!(character, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }

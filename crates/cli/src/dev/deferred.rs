@@ -20,7 +20,7 @@ impl<'a> Deferred<'a> {
         &mut self,
         step: impl AsyncFn() -> anyhow::Result<T> + 'a,
     ) -> anyhow::Result<Option<T>> {
-        let cause = match step().await {
+        let mut cause = match step().await {
             Ok(result) => return Ok(Some(result)),
             Err(error) if is_from_admission(&error) => kube_lookout::report(&*error),
             Err(error) => return Err(error),
@@ -29,9 +29,17 @@ impl<'a> Deferred<'a> {
         let retry = async move {
             loop {
                 tokio::time::sleep(RETRY_INTERVAL).await;
-                // The result may be a server, which runs until it is dropped.
-                if let Ok(_result) = step().await {
-                    pending::<()>().await;
+                match step().await.map_err(|error| kube_lookout::report(&*error)) {
+                    // The result may be a server, which runs until it is dropped.
+                    Ok(_result) => {
+                        tracing::warn!("the step has now succeeded that failed with: {cause}");
+                        pending::<()>().await;
+                    }
+                    Err(latest) if latest == cause => {}
+                    Err(latest) => {
+                        tracing::warn!("{latest}; still retrying that");
+                        cause = latest;
+                    }
                 }
             }
         };

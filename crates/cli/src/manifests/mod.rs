@@ -55,7 +55,10 @@ impl Manifests {
         } else if objects.is_empty() {
             tracing::info!("these controllers have no custom resources");
         }
-        output::print(String::from_iter(objects.iter().map(|object| format!("---\n{}", crate::yaml::to_string(object))))).await
+        output::print(String::from_iter(
+            objects.iter().map(|object| format!("---\n{}", crate::yaml::to_string(object))),
+        ))
+        .await
     }
 
     /// Those that act on their machine's network run apart, without the rights of the others.

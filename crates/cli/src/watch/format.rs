@@ -78,7 +78,11 @@ impl Printer {
         Ok(())
     }
 
-    fn try_render<V: DeserializeOwned + Into<Value>>(&mut self, origin: Origin<'_>, event: &Event<Value>) -> anyhow::Result<String> {
+    fn try_render<V: DeserializeOwned + Into<Value>>(
+        &mut self,
+        origin: Origin<'_>,
+        event: &Event<Value>,
+    ) -> anyhow::Result<String> {
         let subject = event.objects().last();
         if self.format == Format::None && subject.is_some() {
             return Ok(String::new());

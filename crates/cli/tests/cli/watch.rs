@@ -151,8 +151,10 @@ fn kubectl_reads_the_yaml_back_as_the_same_text() {
         "'\"",
     ];
     let long = ["word  ".repeat(40), format!("{} \n {}", "a ".repeat(60), "b ".repeat(60))];
-    let parts = ["", "a", " ", "\n", "\t", "\r", "\0", "\u{7f}", "\u{85}", "\u{a0}", "\u{2029}", "\u{fffe}", "#", ":", "a\nb"];
-    let mixed = Vec::from_iter(parts.iter().flat_map(|a| parts.iter().flat_map(move |b| parts.map(|c| format!("{a}{b}{c}")))));
+    let parts =
+        ["", "a", " ", "\n", "\t", "\r", "\0", "\u{7f}", "\u{85}", "\u{a0}", "\u{2029}", "\u{fffe}", "#", ":", "a\nb"];
+    let mixed =
+        Vec::from_iter(parts.iter().flat_map(|a| parts.iter().flat_map(move |b| parts.map(|c| format!("{a}{b}{c}")))));
     let values = tricky.into_iter().chain(awkward).chain(long.iter().chain(&mixed).map(|text| &**text));
     let mut data: Value = values.enumerate().map(|(number, text)| (number.to_string(), text)).collect();
     data["on"] = json!("key");
@@ -237,11 +239,13 @@ fn the_deepest_object_that_the_server_stores_is_printed_in_every_format() {
     kubectl.apply(definition.replace(", shortNames: [wd]", "")).unwrap();
     run(&kubectl, "wait crd/widgets.deep.example --for=condition=Established");
     let formats = ["json", "yaml", "diff"];
-    let mut watches = formats.map(|format| Running::start(&mut watch(&kubectl, &format!("widgets.deep.example -o {format}"))));
+    let mut watches =
+        formats.map(|format| Running::start(&mut watch(&kubectl, &format!("widgets.deep.example -o {format}"))));
     watches.iter_mut().for_each(|watching| drop(watching.stdout.until("SYNCED")));
 
     let nested = format!("{}\"bottom\"{}", "[".repeat(9000), "]".repeat(9000));
-    let widget = format!(r#"{{"apiVersion":"deep.example/v1","kind":"Widget","metadata":{{"name":"deep"}},"spec":{nested}}}"#);
+    let widget =
+        format!(r#"{{"apiVersion":"deep.example/v1","kind":"Widget","metadata":{{"name":"deep"}},"spec":{nested}}}"#);
     let path = format!("/apis/deep.example/v1/namespaces/{}/widgets", kubectl.namespace());
     kubectl.run_with_input(["create", "--raw", &path, "-f", "-"], widget).unwrap();
     run(&kubectl, r#"patch widgets.deep.example deep --type=merge -p {"spec":"flat"}"#);

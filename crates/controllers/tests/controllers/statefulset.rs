@@ -107,3 +107,19 @@ fn a_claim_without_a_pod_follows_a_change_to_retain_and_on_delete_completes_its_
     side.shows("sts db", "{.status.currentRevision}", &side.read("sts db", "{.status.updateRevision}"));
     assert_eq!(side.read("persistentvolumeclaims", NAMES), "data-db-0 data-db-1");
 }
+
+#[test]
+fn a_scale_down_keeps_a_claim_that_was_made_in_advance() {
+    let test = Scenario::new();
+    let mut set = stateful_set("db", 2, json!({"persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"}}));
+    set["spec"]["template"]["spec"]["nodeName"] = json!("absent");
+    let spec = &set["spec"]["volumeClaimTemplates"][0]["spec"];
+    test.put(
+        &json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data-db-1"}, "spec": spec}),
+    );
+    test.put(&set);
+    test.shows("sts db", "{.status.replicas}", "1");
+    test.tell("scale sts db --replicas=1");
+    test.shows("sts db", "{.status.observedGeneration}", "2");
+    test.shows("persistentvolumeclaims", "{..deletionTimestamp}{.items[*].metadata.name}", "data-db-0 data-db-1");
+}

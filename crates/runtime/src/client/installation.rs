@@ -16,7 +16,8 @@ pub(crate) enum Installation {
     MayExist,
     /// Discovery lacks it, and the caller may not read its CustomResourceDefinition.
     Unconfirmed,
-    /// Discovery lacks it, and it has no CustomResourceDefinition.
+    /// Discovery lacks it, and it has no CustomResourceDefinition. That includes an aggregated API whose APIService has
+    /// been deleted, since the cluster keeps no other record of one.
     Uninstalled,
 }
 

@@ -21,8 +21,9 @@ pub struct Deleting {
 impl<T, S> Context<T, S> {
     /// Deletes an object. It is no error if it has gone already, even if another has its name.
     ///
-    /// Its dependents are deleted in the background, unless it has the finalizer `orphan` or `foregroundDeletion`. Those
-    /// of a Job or a ReplicationController, which the server would orphan by default, always are.
+    /// Its dependents are deleted in the background, unless it has the finalizer `orphan` or `foregroundDeletion`. The
+    /// server would orphan the pods of a Job or a ReplicationController by default, so for those two kinds the policy is
+    /// `Background`, which also removes either finalizer.
     pub fn delete<K>(&self, target: impl Into<Target<K>>) -> Deleting {
         Deleting::new(self.reconcile.clone(), target.into().cast())
     }

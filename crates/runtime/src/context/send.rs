@@ -125,6 +125,10 @@ impl Reconcile {
         caches.iter().filter(|cache| cache.is_whole() || !must_be_whole).find_map(|cache| cache.get(&address.key)?)
     }
 
+    fn is_cached(&self, address: &Address) -> bool {
+        !self.cluster.running_caches(&address.resource).is_empty()
+    }
+
     async fn carry_out(&self, write: &Write, hints: &Hints) -> Outcome {
         if write.is_dry_run {
             tracing::info!("dry run: would {write}");
@@ -138,6 +142,8 @@ impl Reconcile {
         match &outcome {
             Outcome::Done(reply) => self.on_done(write, reply, hints, sent).await,
             Outcome::Gone(_) if write.subresource.is_none() => _ = self.record_removal(write, None, hints),
+            // Every read of it goes to the server, so there is nothing to settle.
+            Outcome::Unknown(_) if !write.may_create() && !self.is_cached(&write.address) => {}
             Outcome::Unknown(error) => {
                 let may_land = write.may_create() && error.kind() == ErrorKind::NoAnswer;
                 let unknown = UnknownWrite::new(self.cluster.id, write.address.clone(), self.number, sent);
@@ -182,7 +188,7 @@ impl Reconcile {
         }
         // The reply to a binding or an eviction says nothing of the object.
         record(Effect::Unattributed);
-        if !self.cluster.running_caches(&address.resource).is_empty() && self.refresh(address).await.is_err() {
+        if self.is_cached(address) && self.refresh(address).await.is_err() {
             self.key().state().writes.unknown(UnknownWrite::new(self.cluster.id, address.clone(), self.number, sent));
         }
     }

@@ -11,7 +11,7 @@ use super::call::Call;
 use super::failure::{Failure, Result, qualified};
 use super::json::Json;
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub(super) const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// One sort of request, in the terms of an RBAC rule.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -139,9 +139,6 @@ impl Authorizer {
 impl Call<'_> {
     /// A user who writes a Role or a binding must hold all that it grants, or the verb `escalate` or `bind`.
     pub(super) fn refuse_escalation(&self, object: &Value) -> Result<()> {
-        if self.resource.group != RBAC {
-            return Ok(());
-        }
         let state = self.server.state();
         let name = object["metadata"]["name"].text();
         let namespace = self.info.namespace.as_str();

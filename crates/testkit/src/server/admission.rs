@@ -55,29 +55,28 @@ impl<'a> Review<'a> {
 impl Call<'_> {
     /// Runs the admission that may change an object.
     pub(super) async fn admit(&mut self, kind: &Resource, object: &mut Value, old: Option<&Value>) -> Result<()> {
-        {
-            let state = self.server.state();
-            state.check_namespace(self.info, &self.resource, object, old.is_none())?;
-            if self.info.subresource.is_empty() {
-                (kind.strategy.admit)(&state, object, old)?;
-            }
-        }
-        self.drop_repeated_owners(object);
+        self.server.state().check_namespace(self.info, &self.resource, object, old.is_none())?;
+        self.run_plugins(kind, object, old)?;
         let configurations = self.configurations(MUTATING);
-        let webhooks = configurations.iter().flat_map(|configuration| configuration["webhooks"].items());
-        // A webhook that asks for it is called a second time if a later one has changed the object.
-        let mut called = Vec::new();
-        let mut again = Vec::new();
-        for webhook in webhooks {
+        let webhooks = Vec::from_iter(configurations.iter().flat_map(|it| it["webhooks"].items()));
+        // The place of the last webhook that changed the object.
+        let mut last_change = None;
+        for (place, webhook) in webhooks.iter().enumerate() {
             if self.mutate(webhook, kind, object, old).await? {
-                again.append(&mut called);
+                last_change = Some(place);
             }
-            called.extend(Some(webhook).filter(|webhook| webhook["reinvocationPolicy"] == "IfNeeded"));
         }
-        for webhook in again {
-            self.mutate(webhook, kind, object, old).await?;
+        let Some(last_change) = last_change else { return Ok(()) };
+        // A webhook that asks for it is called a second time if the object has changed since its first call.
+        let before = object.clone();
+        self.run_plugins(kind, object, old)?;
+        let mut has_changed_again = *object != before;
+        for (place, webhook) in webhooks.iter().enumerate() {
+            if webhook["reinvocationPolicy"] == "IfNeeded" && (place < last_change || has_changed_again) {
+                has_changed_again |= self.mutate(webhook, kind, object, old).await?;
+            }
         }
-        Ok(())
+        self.settle_namespace(object)
     }
 
     pub(super) async fn validate_by_webhooks(&mut self, review: Review<'_>) -> Result<()> {
@@ -87,6 +86,14 @@ impl Call<'_> {
     pub(super) async fn review_deletion(&mut self, review: Review<'_>) -> Result<()> {
         self.consult_all(MUTATING, review).await?;
         self.consult_all(VALIDATING, review).await
+    }
+
+    fn run_plugins(&self, kind: &Resource, object: &mut Value, old: Option<&Value>) -> Result<()> {
+        if self.info.subresource.is_empty() {
+            (kind.strategy.admit)(&self.server.state(), object, old)?;
+        }
+        self.drop_repeated_owners(object);
+        Ok(())
     }
 
     fn drop_repeated_owners(&self, object: &mut Value) {
@@ -182,7 +189,13 @@ impl Call<'_> {
         let object = request["object"].clone();
         let timeout = Duration::from_secs(webhook["timeoutSeconds"].as_u64().unwrap_or_default());
         let envelope = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
-        let response = match self.server.call_webhook(&webhook["clientConfig"], envelope, timeout).await {
+        let answer = self.server.call_webhook(&webhook["clientConfig"], envelope, timeout).await;
+        // Only a mutating webhook has this policy.
+        let may_patch = !webhook["reinvocationPolicy"].is_null();
+        let response = match answer.and_then(|response| match may_patch || response["patch"].is_null() {
+            true => Ok(response),
+            false => Err("a validating webhook may not return response.patch".into()),
+        }) {
             Ok(response) => response,
             Err(_) if webhook["failurePolicy"] == "Ignore" => return Ok(None),
             Err(cause) => return Err(Failure::internal(format_args!("failed calling webhook {name:?}: {cause}"))),

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::definitions;
 use super::discovery::Documents;
-use super::kinds::{self, Strategy, config, events, job, namespace, other, pod, service, volumes, workloads};
+use super::kinds::{self, Strategy, config, events, job, namespace, other, pod, service, volumes, webhooks, workloads};
 use super::resource::{Resource, ScalePaths};
 
 const CLUSTER: u8 = 1;
@@ -55,9 +55,9 @@ static TABLE: &[(&str, &str, &str, &str, u8, &Strategy)] = &[
     ("storage.k8s.io/v1", "StorageClass", "storageclasses", "sc", CLUSTER, &volumes::STORAGE_CLASS),
     ("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", "", CLUSTER | STATUS, &other::NOT_ENFORCED),
     ("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", "", CLUSTER,
-        &other::WEBHOOK_CONFIGURATION),
+        &webhooks::CONFIGURATION),
     ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", "",
-        CLUSTER, &other::WEBHOOK_CONFIGURATION),
+        CLUSTER, &webhooks::CONFIGURATION),
     ("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", "crd crds", CLUSTER | STATUS,
         &definitions::STRATEGY),
     ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", "pc", CLUSTER, &other::PRIORITY_CLASS),

@@ -27,6 +27,7 @@ pub(super) enum Format {
     LabelValue,
     /// A key of a ConfigMap or a Secret.
     DataKey,
+    PortName,
 }
 
 impl Format {
@@ -43,6 +44,9 @@ impl Format {
             Self::Subdomain => text.len() <= 253 && text.split('.').all(is_label),
             Self::Label => text.len() <= 63 && is_label(text),
             Self::ServiceName => Self::Label.allows(text) && text.starts_with(|it: char| it.is_ascii_lowercase()),
+            Self::PortName => {
+                text.len() <= 15 && is_label(text) && !text.contains("--") && text.contains(char::is_alphabetic)
+            }
             Self::PathSegment => !matches!(text, "." | "..") && !text.contains(['/', '%']),
             Self::QualifiedName => {
                 let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
@@ -63,6 +67,7 @@ impl Format {
             Self::Subdomain => "must be a lowercase RFC 1123 subdomain of at most 253 characters, such as example.com",
             Self::Label => "must be a lowercase RFC 1123 label of at most 63 characters, such as my-name",
             Self::ServiceName => "must be a DNS-1035 label of at most 63 characters, which begins with a letter",
+            Self::PortName => "must be at most 15 lowercase letters, digits and single '-', with at least one letter",
             Self::PathSegment => "may not be '.' or '..', and may not contain '/' or '%'",
             Self::QualifiedName => {
                 "must be at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end, after an \
@@ -141,6 +146,20 @@ impl Errors {
         }
     }
 
+    /// A string is a name, even if it has only digits.
+    pub(super) fn port_or_name(&mut self, field: impl Display, value: &Value) {
+        match value.as_str() {
+            Some(name) => self.format(field, name, Format::PortName),
+            None => self.port(field, value),
+        }
+    }
+
+    pub(super) fn relative_path(&mut self, field: impl Display, path: &Value) {
+        if path.text().starts_with('/') || path.text().split('/').any(|part| part == "..") {
+            self.invalid(field, path, "must be a relative path, and must not contain '..'");
+        }
+    }
+
     pub(super) fn immutable(&mut self, new: &Value, old: &Value, paths: &[&str]) {
         for path in paths.iter().filter(|path| new.at(path) != old.at(path)) {
             self.invalid(path, new.at(path), "field is immutable");
@@ -213,7 +232,8 @@ impl Errors {
     }
 
     pub(super) fn metadata_update(&mut self, new: &Value, old: &Value) {
-        let paths = ["metadata.uid", "metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds"];
+        let paths =
+            ["metadata.name", "metadata.uid", "metadata.deletionTimestamp", "metadata.deletionGracePeriodSeconds"];
         self.immutable(new, old, &paths);
         let finalizers = new.at("metadata.finalizers").items().iter().map(Json::text);
         let added: Vec<_> = finalizers.filter(|name| !old.at("metadata.finalizers").has(name)).collect();

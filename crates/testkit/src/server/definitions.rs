@@ -1,4 +1,4 @@
-//! CustomResourceDefinitions: their defaults and validation, and what the server does when one changes.
+//! CustomResourceDefinitions: their defaults, and what the server does when one changes.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::checks::{Errors, Format};
+use super::definition_checks::validate;
 use super::failure::{Failure, Result};
 use super::json::{Json, is_terminating, set_condition, time};
 use super::kinds::{CUSTOM, DEFAULT, Generation, Strategy};
 use super::resource::{Origin, Resource, ScalePaths};
-use super::schema::{FieldError, Schema};
+use super::schema::Schema;
 use super::state::State;
 use super::store::ObjectId;
 
@@ -78,7 +78,7 @@ fn apply_defaults(definition: &mut Value) {
     }
 }
 
-fn storage_versions(definition: &Value) -> impl Iterator<Item = &str> {
+pub(super) fn storage_versions(definition: &Value) -> impl Iterator<Item = &str> {
     let versions = definition["spec"]["versions"].items().iter();
     versions.filter(|version| version["storage"] == true).map(|version| version["name"].text())
 }
@@ -108,50 +108,6 @@ fn refuse_unmodelled(state: &State, definition: &mut Value, _: Option<&Value>) -
     }
     let advice = if parts.iter().any(is_cel) { "; call `ignore_cel_rules` to go on without the CEL rules" } else { "" };
     Err(Failure::unmodelled(format_args!("these parts of the schema of {name}: {}{advice}", parts.join(", "))))
-}
-
-fn validate(definition: &Value, old: Option<&Value>, errors: &mut Errors) {
-    let spec = &definition["spec"];
-    let name = &definition["metadata"]["name"];
-    if *name != format!("{}.{}", spec["names"]["plural"].text(), spec["group"].text()) {
-        errors.invalid("metadata.name", name, "must be spec.names.plural+\".\"+spec.group");
-    }
-    if errors.present("spec.group", &spec["group"]) && !spec["group"].text().contains('.') {
-        errors.invalid("spec.group", &spec["group"], "should be a domain with at least one dot");
-    }
-    if errors.present("spec.scope", &spec["scope"]) {
-        errors.one_of("spec.scope", &spec["scope"], &["Cluster", "Namespaced"]);
-    }
-    errors.present("spec.names.kind", &spec["names"]["kind"]);
-    if errors.present("spec.names.plural", &spec["names"]["plural"]) {
-        errors.format("spec.names.plural", spec["names"]["plural"].text(), Format::ServiceName);
-    }
-    if storage_versions(definition).count() != 1 {
-        errors.invalid("spec.versions", &"".into(), "must have exactly one version marked as storage version");
-    }
-    for (index, version) in spec["versions"].items().iter().enumerate() {
-        errors.format(format_args!("spec.versions[{index}].name"), version["name"].text(), Format::ServiceName);
-        let path = format!("spec.versions[{index}].schema.openAPIV3Schema");
-        match version.at("schema.openAPIV3Schema") {
-            Value::Null => errors.required(path, ""),
-            schema => errors.0.extend(Schema::of_crd(schema).err().into_iter().flatten().map(|error| FieldError {
-                field: format!("{path}.{}", error.field).trim_end_matches('.').into(),
-                ..error
-            })),
-        }
-    }
-    for (index, stored) in definition["status"]["storedVersions"].items().iter().enumerate() {
-        if !spec["versions"].items().iter().any(|version| version["name"] == *stored) {
-            errors.invalid(format_args!("status.storedVersions[{index}]"), stored, "must appear in spec.versions");
-        }
-    }
-    errors.one_of("spec.conversion.strategy", &spec["conversion"]["strategy"], &["None", "Webhook"]);
-    if spec["conversion"]["strategy"] == "Webhook" && spec.at("conversion.webhook.clientConfig").is_null() {
-        errors.required("spec.conversion.webhookClientConfig", "required when strategy is set to Webhook");
-    }
-    if let Some(old) = old {
-        errors.immutable(definition, old, &["spec.group", "spec.scope", "spec.names.kind", "spec.names.plural"]);
-    }
 }
 
 fn served_versions(stored: &Value, revision: u64) -> Vec<Arc<Resource>> {

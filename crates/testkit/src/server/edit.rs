@@ -171,7 +171,7 @@ impl Call<'_> {
         Ok(())
     }
 
-    fn settle_namespace(&self, object: &mut Value) -> Result<()> {
+    pub(super) fn settle_namespace(&self, object: &mut Value) -> Result<()> {
         let namespace = self.info.namespace.as_str();
         let named = object["metadata"]["namespace"].text();
         if !namespace.is_empty() && !named.is_empty() && named != namespace {

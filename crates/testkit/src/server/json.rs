@@ -120,6 +120,15 @@ pub(super) fn selects(selector: &Value, object: &Value) -> bool {
     label_selector(selector).is_some_and(|selector| selector.matches(&Labels(&object["metadata"]["labels"])))
 }
 
+/// The bytes of every key and string, which is a little less than the size of the JSON.
+pub(super) fn text_size(value: &Value) -> usize {
+    match value {
+        Value::Object(members) => members.iter().map(|(key, member)| key.len() + text_size(member)).sum(),
+        Value::Array(items) => items.iter().map(text_size).sum(),
+        other => other.text().len(),
+    }
+}
+
 pub(crate) fn is_terminating(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }

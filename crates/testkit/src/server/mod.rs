@@ -9,6 +9,7 @@ mod call;
 mod catalog;
 mod checks;
 mod conversion;
+mod definition_checks;
 mod definitions;
 mod delete;
 mod discovery;

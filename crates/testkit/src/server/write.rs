@@ -6,18 +6,20 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::access::RBAC;
 use super::admission::Review;
 use super::call::{Call, authorize};
 use super::checks::{Errors, Format};
 use super::edit::Edit;
 use super::failure::{Failure, Result};
-use super::json::{Json, is_terminating, time};
+use super::json::{Json, is_terminating, text_size, time};
 use super::kinds::{self, Generation};
 use super::request::Verb;
 use super::schema::same_but_for_managed_fields_times;
 use super::store::{ObjectId, Stored};
 
 const MODIFIED: &str = "the object has been modified; please apply your changes to the latest version and try again";
+const ETCD_LIMIT: usize = 3 << 19;
 /// It has no vowels, so a generated name spells no word.
 const NAME_ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
@@ -110,6 +112,7 @@ impl Call<'_> {
 
         let id = resource.id(&self.info.namespace, object["metadata"]["name"].text());
         let object = self.server.to_storage(&resource, object).await?;
+        self.check_size(&object)?;
         let stored = {
             let mut state = self.server.state();
             if let Some(existing) = state.store.get(&id) {
@@ -118,6 +121,14 @@ impl Call<'_> {
             if self.is_dry_run { Stored::new(object, 0) } else { state.put(&id, object) }
         };
         self.present(stored).await
+    }
+
+    fn check_size(&self, object: &Value) -> Result<()> {
+        // A Secret's data is stored as bytes, and has a limit of its own.
+        if !self.is_dry_run && !self.resource.is("", "secrets") && text_size(object) > ETCD_LIMIT {
+            return Err(Failure::new(500, "", "etcdserver: request is too large"));
+        }
+        Ok(())
     }
 
     fn give_identity(&self, metadata: &mut Value) {
@@ -221,7 +232,18 @@ impl Call<'_> {
         if let Some(old) = old.filter(|_| self.resource.is("", "persistentvolumeclaims")) {
             kinds::volumes::check_expansion(&self.server.state(), object, old)?;
         }
-        self.refuse_escalation(object)
+        // Whoever may write it may remove a finalizer or an owner.
+        let is_same_grant = |old: &Value| {
+            let is_compared = |key: &&String| *key != "metadata";
+            let keys = object.members().chain(old.members()).map(|(key, _)| key);
+            keys.filter(is_compared).all(|key| object[key] == old[key])
+                && ["metadata.labels", "metadata.annotations"].iter().all(|path| object.at(path) == old.at(path))
+        };
+        if self.resource.group == RBAC && !old.is_some_and(is_same_grant) {
+            self.refuse_escalation(object)
+        } else {
+            Ok(())
+        }
     }
 
     fn errors_in(&self, object: &Value, old: Option<&Value>) -> Errors {
@@ -264,6 +286,7 @@ impl Call<'_> {
     /// `None` if `old` is no longer current. A write that changes nothing gets no new resourceVersion.
     pub(super) async fn commit_change(&self, id: &ObjectId, new: Value, old: &Stored) -> Result<Option<Arc<Stored>>> {
         let new = self.server.to_storage(&self.resource, new).await?;
+        self.check_size(&new)?;
         let stored = {
             let mut state = self.server.state();
             let Some(current) = state.store.get(id).filter(|it| it.revision == old.revision) else { return Ok(None) };

@@ -19,11 +19,11 @@ use tokio::time::{Instant, timeout};
 
 use super::graph::{Item, Owned};
 use super::resources::collectable;
-use super::unlisted::{self, CLUSTER_HOME, home_of, is_any, name_of, name_of_group};
+use super::unlisted::{self, CLUSTER_HOME, Record, home_of, is_any, name_of, name_of_group};
 use super::{Context, collect, disown};
 use crate::kinds::group_of;
 
-/// After that, a resource counts as one that cannot be listed, which costs a record and loses nothing.
+/// After that, a resource counts as one that cannot be listed, and the owners are recorded for it.
 const LIST_PATIENCE: Duration = Duration::from_secs(5);
 const RECORDED_LIST_PATIENCE: Duration = Duration::from_secs(60);
 const LISTS_AT_ONCE: usize = 8;
@@ -144,12 +144,14 @@ async fn search(owners: &[Object<Owned>], cx: &Context) -> anyhow::Result<()> {
 
     let mut by_home = BTreeMap::<_, Vec<_>>::new();
     owners.iter().for_each(|owner| by_home.entry(home_of(owner.namespace())).or_default().push(owner));
+    let watched = collectable(&discovery).into_iter().filter(|resource| cx.state().graph.is_working(resource));
+    let watched = BTreeSet::from_iter(watched.map(name_of));
     let mut outcome = Ok(());
     for (home, owners) in by_home {
         if !unlisted.is_empty() {
             tracing::warn!("cannot list {unlisted:?}, so dependents there are orphaned later, by a record on {home}");
             let uids = Vec::from_iter(owners.iter().map(|owner| owner.uid()));
-            if let Err(error) = unlisted::edit(home, |record| record.add(&unlisted, &uids), cx).await {
+            if let Err(error) = unlisted::edit(home, |record| record.add(&unlisted, &uids, &watched), cx).await {
                 outcome = Err(error);
                 continue;
             }
@@ -199,7 +201,11 @@ async fn catch_up(home: &str, cx: &Context) -> anyhow::Result<()> {
             }
         }
         if is_complete {
-            unlisted::edit(home, |record| record.remove(name), cx).await?;
+            let remove = |record: &mut Record| {
+                record.remove(name);
+                Ok(())
+            };
+            unlisted::edit(home, remove, cx).await?;
         }
     }
     Ok(())

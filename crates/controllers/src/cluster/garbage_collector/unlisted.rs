@@ -71,22 +71,26 @@ pub(super) async fn homes(cx: &Context) -> anyhow::Result<BTreeSet<String>> {
     Ok(homes)
 }
 
-pub(super) async fn edit(home: &str, change: impl Fn(&mut Record) + Sync, cx: &Context) -> anyhow::Result<()> {
-    let mut unreadable = Ok(());
-    let update = |namespace: &mut Home| match Record::of(namespace) {
-        Ok(mut record) => {
-            change(&mut record);
+pub(super) async fn edit(
+    home: &str,
+    change: impl Fn(&mut Record) -> anyhow::Result<()> + Sync,
+    cx: &Context,
+) -> anyhow::Result<()> {
+    let mut refused = Ok(());
+    let changed = |mut record| change(&mut record).map(|()| record);
+    let update = |namespace: &mut Home| match Record::of(namespace).and_then(changed) {
+        Ok(record) => {
             match record.0.is_empty() {
                 true => namespace.annotations_mut().remove(ANNOTATION),
                 false => namespace.annotations_mut().insert(ANNOTATION.into(), serde_json::json!(record).to_string()),
             };
         }
-        Err(error) => unreadable = Err(error),
+        Err(error) => refused = Err(error),
     };
     cx.state().homes.lock().insert(home.into());
     match cx.untracked().update(Target::<Home>::named("", home), update).await {
         Err(error) if !error.is_not_found() => Err(error.into()),
-        _ => unreadable,
+        _ => refused,
     }
 }
 
@@ -109,7 +113,14 @@ impl Record {
         self.0.iter()
     }
 
-    pub(super) fn add(&mut self, resources: &BTreeSet<String>, owners: &[&str]) {
+    /// Fails if there is no room. The resources that are `watched` are in use, so `*` there would keep dependents of all sorts
+    /// from being collected.
+    pub(super) fn add(
+        &mut self,
+        resources: &BTreeSet<String>,
+        owners: &[&str],
+        watched: &BTreeSet<String>,
+    ) -> anyhow::Result<()> {
         for resource in resources {
             let known = self.0.entry(resource.clone()).or_default();
             if !is_any(known) {
@@ -117,9 +128,13 @@ impl Record {
             }
         }
         while self.0.values().filter(|owners| !is_any(owners)).map(BTreeSet::len).sum::<usize>() > MOST_OWNERS {
-            let longest = self.0.values_mut().filter(|owners| !is_any(owners)).max_by_key(|owners| owners.len());
-            longest.into_iter().for_each(|owners| *owners = [ANY_OWNER.into()].into());
+            let lists = self.0.iter_mut().filter(|(resource, owners)| !is_any(owners) && !watched.contains(*resource));
+            let longest = lists.map(|(_, owners)| owners).max_by_key(|owners| owners.len());
+            *longest
+                .with_context(|| format!("cannot list {resources:?}, and the annotation {ANNOTATION} is full"))? =
+                [ANY_OWNER.into()].into();
         }
+        Ok(())
     }
 
     pub(super) fn remove(&mut self, resource: &str) {
@@ -139,13 +154,16 @@ mod tests {
     fn a_record_covers_its_owners_and_then_any_owner_once_it_is_full() {
         let [widgets, gadgets] = ["Widget", "Gadget"].map(|kind| ResourceType::namespaced("a.example/v1", kind, kind));
         let mut record = Record::default();
-        record.add(&[name_of(&widgets)].into(), &["one"]);
-        record.add(&[name_of_group("a.example")].into(), &["two"]);
+        let (none, of_widgets) = (BTreeSet::new(), BTreeSet::from([name_of(&widgets)]));
+        record.add(&of_widgets, &["one"], &none).unwrap();
+        record.add(&[name_of_group("a.example")].into(), &["two"], &none).unwrap();
         let covered = |record: &Record, resource| ["one", "two", "three"].map(|owner| record.covers(resource, owner));
         assert_eq!([&widgets, &gadgets].map(|it| covered(&record, it)), [[true, true, false], [false, true, false]]);
 
         let many = Vec::from_iter((0..MOST_OWNERS).map(|number| number.to_string()));
-        record.add(&[name_of(&widgets)].into(), &Vec::from_iter(many.iter().map(String::as_str)));
+        let many = Vec::from_iter(many.iter().map(String::as_str));
+        assert!(record.clone().add(&of_widgets, &many, &of_widgets).is_err());
+        record.add(&of_widgets, &many, &none).unwrap();
         assert_eq!([&widgets, &gadgets].map(|it| covered(&record, it)), [[true, true, true], [false, true, false]]);
         assert_eq!(serde_json::json!(record).to_string(), r#"{"*.a.example":["two"],"Widget.a.example":["*"]}"#);
     }

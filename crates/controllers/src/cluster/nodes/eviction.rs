@@ -66,7 +66,9 @@ async fn reconcile(node: Arc<Node>, cx: Context) -> Result<Action, Error> {
     for pod in pods.iter().filter(|pod| !pod.is_deleting()) {
         let tolerations = lenient::decode::<Pod>(pod)?.spec.and_then(|spec| spec.tolerations).unwrap_or_default();
         let left = taints.iter().filter_map(|taint| {
-            let pair = (pod.uid().to_owned(), taint.key.clone());
+            // A node that goes back and forth between these two has been failing all the while.
+            let key = if taint.key == taints::UNREACHABLE { taints::NOT_READY } else { &taint.key };
+            let pair = (pod.uid().to_owned(), key.to_owned());
             let since = *sightings.entry(pair.clone()).or_insert(earlier.get(&pair).copied().unwrap_or(now));
             Some(time_left(tolerated_for(&tolerations, taint)?, since, now).unwrap_or_default())
         });

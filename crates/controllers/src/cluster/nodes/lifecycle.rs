@@ -58,6 +58,9 @@ struct Monitor {
 }
 
 type Context = kube_lookout::Context<(), Monitor>;
+/// By the name of a node whose kubelet says that it is not ready: the UIDs of the pods that have been dealt with. That
+/// kubelet may report one of them as ready again, and is then left to have its way.
+type SeenPods = Mutex<BTreeMap<String, BTreeSet<String>>>;
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     let period = settings.get(&PERIOD)?;
@@ -70,20 +73,28 @@ fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
     let monitor = Controller::keyed("node-monitor", state, |_, cx: Context| monitor(cx.untracked()));
     let monitor = monitor.trigger(Trigger::stream(stream::iter(["all nodes"]))).reads::<Node>().reads::<Lease>();
     manager.add(monitor.dropping_unknown_fields().on_error(move |_, _| Retry::After(period)));
-    manager.add(settings.tune(Controller::new(REGISTRATION.name, reconcile).reads::<Pod>())?);
+    let controller = Controller::with_state(REGISTRATION.name, SeenPods::default(), reconcile);
+    let controller = controller.on_gone(async |node, cx| {
+        cx.state().lock().remove(node.name());
+        Ok(())
+    });
+    manager.add(settings.tune(controller.reads::<Pod>())?);
     Ok(())
 }
 
 /// Does at once what needs no view of the other nodes.
-async fn reconcile(node: Arc<Node>, cx: kube_lookout::Context<Node>) -> Result<Action, Error> {
+async fn reconcile(node: Arc<Node>, cx: kube_lookout::Context<Node, SeenPods>) -> Result<Action, Error> {
     set_taints(&node, taints::is_evicting(&node), &cx).await?;
+    let name = node.name_any();
+    let seen = cx.state().lock().remove(&name).filter(|_| readiness(&node) == Some("False")).unwrap_or_default();
     if readiness(&node).is_none_or(|status| status == "True") {
         return Ok(Action::done());
     }
     // Services must stop sending traffic to these pods, and their kubelet cannot say so.
     let mut is_confirmed = false;
-    for object in cx.lookup::<ByNode>(node.name_any()).await? {
-        let status = lenient::decode::<Pod>(&object)?.status.unwrap_or_default();
+    let pods = cx.lookup::<ByNode>(name.clone()).await?;
+    for object in pods.iter().filter(|pod| !seen.contains(pod.uid())) {
+        let status = lenient::decode::<Pod>(object)?.status.unwrap_or_default();
         if !status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True") {
             continue;
         }
@@ -91,13 +102,14 @@ async fn reconcile(node: Arc<Node>, cx: kube_lookout::Context<Node>) -> Result<A
         if !std::mem::replace(&mut is_confirmed, true) {
             let live = cx.fetch(&node).await?.map(|live| lenient::decode::<Node>(&live)).transpose()?;
             if live.is_none_or(|live| readiness(&live) == Some("True")) {
-                break;
+                return Ok(Action::done());
             }
         }
         let unready = json!({"type": "Ready", "status": "False", "lastTransitionTime": Time(cx.now())});
-        cx.patch(&object, Patch::Strategic(json!({"status": {"conditions": [unready]}}))).subresource("status").await?;
-        cx.recorder().record(&object, Event::warning("NodeNotReady", "its node is not ready"));
+        cx.patch(object, Patch::Strategic(json!({"status": {"conditions": [unready]}}))).subresource("status").await?;
+        cx.recorder().record(object, Event::warning("NodeNotReady", "its node is not ready"));
     }
+    cx.state().lock().insert(name, pods.iter().map(|pod| pod.uid().into()).collect());
     Ok(Action::done())
 }
 

@@ -161,7 +161,7 @@ async fn start(
     let mut job = cx.object().view::<Value>()?["spec"]["jobTemplate"].take();
     let mut metadata = json!({"labels": job["metadata"]["labels"], "annotations": job["metadata"]["annotations"]});
     metadata["name"] = json!(job_name(cron, time));
-    metadata["annotations"][SCHEDULED_FOR] = json!(time.to_string());
+    metadata["annotations"][SCHEDULED_FOR] = json!(schedule::format(time, cron.spec.time_zone.as_deref()));
     job["metadata"] = metadata;
     let created = unless_terminating(cx.create_child(Manifest::<PartialObjectMeta<Job>>::partial(job)).await);
     let created = created.inspect_err(|error| cx.record(Event::warning("FailedCreate", error.message())))?;

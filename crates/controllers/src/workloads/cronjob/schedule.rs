@@ -28,6 +28,12 @@ pub(super) struct Field {
     is_wildcard: bool,
 }
 
+/// RFC 3339, with the zone's offset unless that is zero.
+pub(super) fn format(time: Timestamp, zone: Option<&str>) -> String {
+    let offset = zone.and_then(|zone| find_zone(zone).ok()).map(|zone| zone.to_offset(time)).filter(|it| !it.is_zero());
+    offset.map_or_else(|| time.to_string(), |offset| time.display_with_offset(offset).to_string())
+}
+
 impl Schedule {
     /// Without a zone, in the text or beside it, the times are in UTC.
     pub(super) fn parse(text: &str, zone: Option<&str>) -> anyhow::Result<Self> {

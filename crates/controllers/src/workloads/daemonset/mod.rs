@@ -132,7 +132,8 @@ fn group(set: &DaemonSet, fits: &[(String, Fit)], pods: &[Object<Pod>], update: 
         // The generation still matches after a newer server has added defaults to the template.
         let is_updated = object.labels().get(pod::HASH) == Some(&update.hash)
             || generation.is_some_and(|generation| object.labels().get(pod::GENERATION) == Some(generation));
-        if let Some(node) = node {
+        // A finalizer may keep such a pod for long, and it runs nothing.
+        if let Some(node) = node.filter(|_| !(member.is_deleting && member.phase.is_terminal())) {
             hosts.entry(node).or_default().pods.push(Daemon { member, is_updated });
         }
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
 use k8s_openapi::api::core::v1::Pod;
+use kube_lookout::context::ErrorKind;
 use kube_lookout::{Action, Controller, Manager, clock};
 
 use self::family::Family;
@@ -84,7 +85,7 @@ async fn roll(goal: &Goal, family: &mut Family<'_>, report: &mut Report<'_>, cx:
             Ok(()) => report.created(),
             Err(error) if error.is_namespace_terminating() => return Ok(()),
             Err(error) => {
-                if error.is_conflict() {
+                if error.kind() == ErrorKind::AlreadyExists {
                     report.collided()
                 } else {
                     report.cannot_create(&error.message())

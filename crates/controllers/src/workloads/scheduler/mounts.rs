@@ -106,7 +106,7 @@ impl<'a> Mounts<'a> {
         let labels = claim.spec.as_ref().and_then(|spec| spec.selector.as_ref()).map(|it| selector(Some(it)));
         let is_free = |whole: &PersistentVolume| {
             whole.spec.as_ref().is_some_and(|spec| spec.claim_ref.is_none())
-                && storage.chosen.get(&whole.name_any()).is_none_or(|chosen| *chosen == key)
+                && storage.chosen.get(&whole.name_any()).is_none_or(|chosen| chosen.claim == key)
                 && labels.as_ref().is_none_or(|labels| labels.as_ref().is_some_and(|it| it.matches(whole.labels())))
         };
         let available = storage.volumes.values().filter_map(|volume| Some((volume, volume.available.as_deref()?)));

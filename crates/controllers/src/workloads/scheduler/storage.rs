@@ -35,7 +35,12 @@ pub(super) struct Storage {
     pub(super) drivers: BTreeMap<String, bool>,
     pub(super) capacities: BTreeMap<ObjectKey, Capacity>,
     /// By the name of a volume: the claim that it has been chosen for, until a watch shows that.
-    pub(super) chosen: BTreeMap<String, ObjectKey>,
+    pub(super) chosen: BTreeMap<String, Choice>,
+}
+
+pub(super) struct Choice {
+    pub(super) claim: ObjectKey,
+    pub(super) pod_uid: String,
 }
 
 #[derive(Debug, PartialEq)]

@@ -18,7 +18,7 @@ use super::plan::{Goal, Pods};
 use super::{Context, claims, pod};
 use crate::workloads::member::Member;
 
-/// `UID/GENERATION` of the set, when it last had this claim's ordinal, no pod for it, and `whenScaled: Delete`. Without
+/// `UID/GENERATION` of the set, when it was last replacing this claim's pod under `whenScaled: Delete`. Without
 /// it, a claim beyond the set's ordinals may be one that an earlier policy retained, or one that was made in advance.
 const AWAITS_POD: &str = "lookout/awaits-pod";
 
@@ -33,8 +33,10 @@ pub(super) struct Retention<'a> {
 pub(super) enum Place<'a> {
     /// A pod that stays.
     Filled,
-    /// A pod that is being replaced, or is still to be made.
+    /// A pod that is being replaced, or is about to be made.
     Vacant,
+    /// No pod, and no sign that there has been one.
+    Unused,
     /// A pod that a scale-down removes.
     Departing(&'a Member),
     /// No pod, and the ordinal is not the set's.
@@ -51,10 +53,12 @@ pub(super) async fn settle(
     cx: &Context,
 ) -> Result<bool, Error> {
     let retention = Retention::of(set);
+    let counted = set.status.as_ref().map_or(0, |status| status.replicas.into());
     for ordinal in claimed_ordinals(set, pods, cx).await? {
         let pod = pods.get(&ordinal).map(|pod| &pod.member);
         let place = match (pod, goal.ordinals.contains(&ordinal)) {
             (Some(pod), true) if pod.is_active() && !deleted.contains(&ordinal) => Place::Filled,
+            (None, true) if ordinal - goal.ordinals.start >= counted => Place::Unused,
             (_, true) => Place::Vacant,
             (Some(pod), false) => Place::Departing(pod),
             (None, false) => Place::Beyond,
@@ -155,7 +159,8 @@ impl<'a> Retention<'a> {
     }
 
     fn mark(&self, claim: &ObjectMeta, place: Place<'_>) -> Option<String> {
-        let is_due = matches!(place, Place::Vacant)
+        let was_used = matches!(place, Place::Vacant) || matches!(place, Place::Unused) && self.was_awaiting_pod(claim);
+        let is_due = was_used
             && claim.deletion_timestamp.is_none()
             && self.deletes_when_scaled
             && !self.has_other_controller(claim);

@@ -67,5 +67,11 @@ fn validate_secret(secret: &Value, old: Option<&Value>, errors: &mut Errors) {
         }
         _ => &[],
     };
+    for key in required.iter().filter(|key| key.starts_with(".docker") && !is_missing(key)) {
+        let content = BASE64_STANDARD.decode(secret["data"][*key].text()).unwrap_or_default();
+        if !serde_json::from_slice::<Value>(&content).is_ok_and(|content| content.is_object()) {
+            errors.invalid(format_args!("data[{key}]"), &"<secret contents redacted>".into(), "must be a JSON object");
+        }
+    }
     required.iter().filter(is_missing).for_each(|key| errors.required(format_args!("data[{key}]"), ""));
 }

@@ -101,6 +101,9 @@ fn validate_spec(path: &str, spec: &Value, errors: &mut Errors) {
     pod_spec::validate_template(&format!("{path}.template"), &spec["template"], &[], errors);
     if spec["template"]["spec"]["restartPolicy"] == "Always" {
         errors.required(format_args!("{path}.template.spec.restartPolicy"), r#"valid values: "OnFailure", "Never""#);
+    } else if spec["template"]["spec"]["restartPolicy"] == "OnFailure" && !spec["podFailurePolicy"].is_null() {
+        let detail = r#"only "Never" is supported when podFailurePolicy is specified"#;
+        errors.invalid(format_args!("{path}.template.spec.restartPolicy"), &"OnFailure".into(), detail);
     }
 }
 

@@ -1,16 +1,19 @@
 //! What sets each built-in kind apart: its defaults, admission plugins, validation and immutable fields.
 
 pub(super) mod config;
+mod container_checks;
 mod containers;
 pub(super) mod events;
 pub(super) mod job;
 pub(super) mod namespace;
 pub(super) mod other;
+mod placement;
 pub(super) mod pod;
 mod pod_spec;
 pub(super) mod service;
 mod service_addresses;
 pub(super) mod volumes;
+pub(super) mod webhooks;
 pub(super) mod workloads;
 
 use jiff::Timestamp;

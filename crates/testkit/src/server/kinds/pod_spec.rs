@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::containers::{self, default_field_reference};
-use super::volumes;
+use super::{container_checks, placement, volumes};
 use crate::server::checks::{Errors, Format};
 use crate::server::json::Json;
 
@@ -55,14 +55,13 @@ pub(super) fn validate_template(path: &str, template: &Value, claims: &[&str], e
 }
 
 pub(super) fn validate(path: &str, spec: &Value, claims: &[&str], errors: &mut Errors) {
-    let mut volumes = BTreeSet::new();
+    let (mut names, mut volumes) = (BTreeSet::new(), BTreeSet::new());
     for (index, volume) in spec["volumes"].items().iter().enumerate() {
-        errors.unique_name(format_args!("{path}.volumes[{index}]"), volume, &mut volumes);
-        let sources = volume.members().filter(|(key, _)| *key != "name");
-        if let Some(extra) = sources.map(|(key, _)| key).min().filter(|_| volume.members().count() > 2) {
-            errors
-                .forbidden(format_args!("{path}.volumes[{index}].{extra}"), "may not specify more than 1 volume type");
-        }
+        let (path, earlier) = (format!("{path}.volumes[{index}]"), errors.0.len());
+        errors.unique_name(&path, volume, &mut names);
+        validate_volume(&path, volume, errors);
+        // A mount of an invalid volume is an error too.
+        volumes.extend((errors.0.len() == earlier).then(|| volume["name"].text()));
     }
     volumes.extend(claims);
     if spec["containers"].items().is_empty() {
@@ -73,12 +72,13 @@ pub(super) fn validate(path: &str, spec: &Value, claims: &[&str], errors: &mut E
         for (index, container) in spec[key].items().iter().enumerate() {
             let path = format!("{path}.{key}[{index}]");
             errors.unique_name(&path, container, &mut names);
-            containers::validate(&path, container, &volumes, errors);
+            container_checks::validate(&path, container, key == "initContainers", &volumes, errors);
         }
     }
     errors.one_of(format_args!("{path}.restartPolicy"), &spec["restartPolicy"], &["Always", "OnFailure", "Never"]);
     let dns_policies = ["ClusterFirstWithHostNet", "ClusterFirst", "Default", "None"];
     errors.one_of(format_args!("{path}.dnsPolicy"), &spec["dnsPolicy"], &dns_policies);
+    placement::validate(path, spec, errors);
     errors.labels(format_args!("{path}.nodeSelector"), &spec["nodeSelector"]);
     let names = [
         ("serviceAccountName", Format::Subdomain),
@@ -88,5 +88,31 @@ pub(super) fn validate(path: &str, spec: &Value, claims: &[&str], errors: &mut E
     ];
     for (key, format) in names {
         spec[key].as_str().inspect(|name| errors.format(format_args!("{path}.{key}"), name, format));
+    }
+}
+
+fn validate_volume(path: &str, volume: &Value, errors: &mut Errors) {
+    let sources = volume.members().filter(|(key, _)| *key != "name");
+    if let Some(extra) = sources.map(|(key, _)| key).min().filter(|_| volume.members().count() > 2) {
+        return errors.forbidden(format_args!("{path}.{extra}"), "may not specify more than 1 volume type");
+    }
+    let names =
+        [("configMap", "name"), ("secret", "secretName"), ("persistentVolumeClaim", "claimName"), ("hostPath", "path")];
+    for (key, name) in names.into_iter().filter(|(key, _)| !volume[key].is_null()) {
+        errors.present(format_args!("{path}.{key}.{name}"), &volume[key][name]);
+    }
+    for key in ["configMap", "secret", "downwardAPI", "projected"] {
+        let mode = &volume[key]["defaultMode"];
+        if !(0..=0o777).contains(&mode.integer()) {
+            errors.invalid(format_args!("{path}.{key}.defaultMode"), mode, "must be between 0 and 0777 (octal)");
+        }
+    }
+    for key in ["configMap", "secret"] {
+        for (index, item) in volume[key]["items"].items().iter().enumerate() {
+            let path = format!("{path}.{key}.items[{index}]");
+            errors.present(format_args!("{path}.key"), &item["key"]);
+            errors.present(format_args!("{path}.path"), &item["path"]);
+            errors.relative_path(format_args!("{path}.path"), &item["path"]);
+        }
     }
 }

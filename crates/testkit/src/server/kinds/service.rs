@@ -161,9 +161,7 @@ fn validate_ports(spec: &Value, errors: &mut Errors) {
         }
         errors.port(format_args!("{path}.port"), &port["port"]);
         errors.one_of(format_args!("{path}.protocol"), &port["protocol"], &PROTOCOLS);
-        if port["targetPort"].is_number() {
-            errors.port(format_args!("{path}.targetPort"), &port["targetPort"]);
-        }
+        errors.port_or_name(format_args!("{path}.targetPort"), &port["targetPort"]);
         if spec["type"] == "ClusterIP" && !port["nodePort"].is_null() {
             errors.forbidden(format_args!("{path}.nodePort"), "may not be used when `type` is 'ClusterIP'");
         }

@@ -136,6 +136,10 @@ fn validate_access(path: &str, spec: &Value, errors: &mut Errors) {
     for mode in spec["accessModes"].items() {
         errors.one_of(format_args!("{path}.accessModes"), mode, &ACCESS_MODES);
     }
+    let modes = &spec["accessModes"];
+    if modes.has("ReadWriteOncePod") && ACCESS_MODES.iter().filter(|mode| modes.has(mode)).count() > 1 {
+        errors.forbidden(format_args!("{path}.accessModes"), "may not use ReadWriteOncePod with other access modes");
+    }
     errors.one_of(format_args!("{path}.volumeMode"), &spec["volumeMode"], &["Block", "Filesystem"]);
 }
 

@@ -7,7 +7,13 @@ use crate::server::checks::{Errors, Format};
 use crate::server::json::{Json, label_selector, selects};
 
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
-const WORKLOAD: Strategy = Strategy { generation: Generation::Spec, validate_status: validate_counts, ..DEFAULT };
+const WORKLOAD: Strategy = Strategy {
+    generation: Generation::Spec,
+    // Its feature gate is off.
+    prepare_status: |workload, _, _| workload["status"].unset("terminatingReplicas"),
+    validate_status: validate_counts,
+    ..DEFAULT
+};
 
 pub(in crate::server) static DEPLOYMENT: Strategy = Strategy {
     apply_defaults: default_deployment,
@@ -22,6 +28,10 @@ pub(in crate::server) static REPLICA_SET: Strategy =
 
 pub(in crate::server) static STATEFUL_SET: Strategy = Strategy {
     apply_defaults: default_stateful_set,
+    // Its feature gate is off.
+    prepare: |set, _, _| {
+        set.pointer_mut("/spec/updateStrategy/rollingUpdate").into_iter().for_each(|it| it.unset("maxUnavailable"));
+    },
     validate: validate_stateful_set,
     name_format: Format::Label,
     ..WORKLOAD
@@ -162,6 +172,10 @@ fn validate_deployment(deployment: &Value, old: Option<&Value>, errors: &mut Err
         errors.invalid("spec.progressDeadlineSeconds", deadline, "must be greater than minReadySeconds");
     }
     let rolling = &spec["strategy"]["rollingUpdate"];
+    if spec["strategy"]["type"] == "RollingUpdate" {
+        validate_share("spec.strategy.rollingUpdate.maxUnavailable", &rolling["maxUnavailable"], 100, errors);
+        validate_share("spec.strategy.rollingUpdate.maxSurge", &rolling["maxSurge"], u64::MAX, errors);
+    }
     errors.one_of("spec.strategy", &spec["strategy"]["type"], &["Recreate", "RollingUpdate"]);
     if spec["strategy"]["type"] == "Recreate" && !rolling.is_null() {
         errors.forbidden("spec.strategy.rollingUpdate", "may not be specified when strategy `type` is 'Recreate'");
@@ -171,12 +185,30 @@ fn validate_deployment(deployment: &Value, old: Option<&Value>, errors: &mut Err
     }
 }
 
+/// Checks a number of pods, or a percentage of them.
+fn validate_share(field: &str, share: &Value, most_percent: u64, errors: &mut Errors) {
+    let percent = share.text().strip_suffix('%').and_then(|number| number.parse::<u64>().ok());
+    if !share.is_u64() && percent.is_none_or(|percent| percent > most_percent) {
+        errors.invalid(field, share, "must be a number that is not negative, or a valid percentage such as '25%'");
+    }
+}
+
 fn validate_stateful_set(set: &Value, old: Option<&Value>, errors: &mut Errors) {
     validate_workload(set, old, errors);
     let spec = &set["spec"];
     let rolling = &spec["updateStrategy"]["rollingUpdate"];
     if spec["updateStrategy"]["type"] == "OnDelete" && !rolling.is_null() {
         errors.invalid("spec.updateStrategy.rollingUpdate", rolling, "only allowed for updateStrategy 'RollingUpdate'");
+    }
+    if !matches!(spec["podManagementPolicy"].text(), "OrderedReady" | "Parallel") {
+        errors.invalid(
+            "spec.podManagementPolicy",
+            &spec["podManagementPolicy"],
+            "must be 'OrderedReady' or 'Parallel'",
+        );
+    }
+    if !matches!(spec["updateStrategy"]["type"].text(), "RollingUpdate" | "OnDelete") {
+        errors.invalid("spec.updateStrategy", &spec["updateStrategy"], "must be 'RollingUpdate' or 'OnDelete'");
     }
     errors.not_negative("spec.updateStrategy.rollingUpdate", rolling, &["partition"]);
     let Some(old) = old else {

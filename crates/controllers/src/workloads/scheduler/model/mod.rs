@@ -14,7 +14,7 @@ use super::choice::Needs;
 use super::mounts::Reservation;
 use super::preemption::{self, Budget, Preemption};
 use super::profile::{Labels, Profile};
-use super::storage::{Storage, Volume};
+use super::storage::{Choice, Storage, Volume};
 use super::world::World;
 use crate::workloads::fit::Offer;
 
@@ -41,8 +41,8 @@ pub(super) struct Model {
     ready: BTreeSet<Turn>,
     /// Pods that fit nowhere, until something changes.
     parked: BTreeSet<Turn>,
-    /// Pods that keep the room on their node while their claims are being bound.
-    reserving: BTreeSet<Uid>,
+    /// Pods whose claims are being bound, and the nodes on which they keep their room. They may also be in `ready`.
+    reserving: BTreeMap<Uid, String>,
     /// Pods for which others have been preempted. Their room is kept from pods of no higher priority.
     nominated: BTreeMap<Uid, Preemption>,
 }
@@ -141,7 +141,14 @@ impl Model {
     pub(super) fn decide(&mut self) -> Option<Decision> {
         let turn = self.ready.pop_first()?;
         let uid = turn.uid.clone();
-        let verdict = self.judge(&uid);
+        let reserved = self.reserving.remove(&uid);
+        self.world.release(&uid);
+        let verdict = self.judge(&uid, reserved.as_ref());
+        if reserved
+            .is_some_and(|it| !matches!(&verdict, Verdict::Bind(node) | Verdict::Reserve(node, _) if *node == it))
+        {
+            self.unpark(|_| true);
+        }
         let Waiting { key, needs, .. } = &self.waiting[&uid];
         let key = key.clone();
         match &verdict {
@@ -158,21 +165,31 @@ impl Model {
                 self.parked.insert(turn);
             }
         }
-        if let Verdict::Reserve(_, reservations) = &verdict {
-            self.reserving.insert(uid.clone());
+        let mut chosen = Vec::new();
+        if let Verdict::Reserve(node, reservations) = &verdict {
+            self.reserving.insert(uid.clone(), node.clone());
             for reservation in reservations {
                 if let Reservation::Volume { volume, claim } = reservation {
-                    self.world
-                        .storage
-                        .chosen
-                        .insert(volume.name_any(), ObjectKey::new(key.namespace(), &claim.name_any()));
+                    chosen.push((volume.name_any(), ObjectKey::new(key.namespace(), &claim.name_any())));
                 }
             }
         }
+        self.set_chosen(&uid, chosen);
         Some(Decision { key, uid, verdict })
     }
 
-    fn judge(&mut self, uid: &str) -> Verdict {
+    /// Replaces the volumes that have been chosen for a pod's claims.
+    fn set_chosen(&mut self, uid: &str, volumes: Vec<(String, ObjectKey)>) {
+        let chosen = &mut self.world.storage.chosen;
+        let earlier = Vec::from_iter(chosen.extract_if(.., |_, choice| choice.pod_uid == uid));
+        chosen.extend(volumes.into_iter().map(|(volume, claim)| (volume, Choice { claim, pod_uid: uid.into() })));
+        if earlier.iter().any(|(volume, _)| !chosen.contains_key(volume)) {
+            self.unpark(|pod| !pod.profile.claims.is_empty());
+        }
+    }
+
+    /// A pod stays with the node that it has `reserved`, or its claims could be bound on different nodes.
+    fn judge(&mut self, uid: &str, reserved: Option<&String>) -> Verdict {
         let Self { world, waiting, nominated, .. } = self;
         let needs = &waiting[uid].needs;
         let is_ahead = |other: &str| other != uid && waiting[other].needs.profile.priority >= needs.profile.priority;
@@ -180,8 +197,8 @@ impl Model {
         ahead.iter().for_each(|(other, it)| world.place(other, &it.node, waiting[*other].needs.profile.clone()));
 
         let own = nominated.get(uid);
-        let chosen = match own.filter(|own| needs.fits(&own.node, world)) {
-            Some(own) => Ok(own.node.clone()),
+        let chosen = match reserved.or(own.map(|own| &own.node)).filter(|node| needs.fits(node, world)) {
+            Some(node) => Ok(node.clone()),
             None => needs.choose(world),
         };
         let is_making_room = |own: &&Preemption| {
@@ -196,7 +213,7 @@ impl Model {
         ahead.iter().for_each(|(other, _)| _ = world.release(other));
         match chosen {
             Ok(node) if !ahead.is_empty() && !needs.fits(&node, world) => {
-                Verdict::Unschedulable("its pod affinity needs a pod that is not bound yet".into(), None)
+                Verdict::Unschedulable("its affinity or spread depends on a pod that is not bound yet".into(), None)
             }
             Ok(node) => match needs.reservations(&node, world) {
                 Some(reservations) => Verdict::Reserve(node, reservations),
@@ -208,9 +225,8 @@ impl Model {
 
     /// Gives how many times in a row the pod's writes have failed, if it still waits.
     pub(super) fn write_failed(&mut self, uid: &str) -> Option<u32> {
-        // Its victims may not have been deleted, and its volumes not reserved.
+        // Its victims may not have been deleted.
         self.nominated.get_mut(uid).into_iter().for_each(|preemption| preemption.victims.clear());
-        self.world.storage.chosen.clear();
         let pod = self.waiting.get_mut(uid)?;
         pod.failures = pod.failures.saturating_add(1);
         Some(pod.failures)
@@ -218,13 +234,14 @@ impl Model {
 
     /// Ends a back-off. The room was kept until now, because a binding whose reply was lost may have worked.
     pub(super) fn retry(&mut self, uid: &str) {
-        self.reserving.remove(uid);
         if let Some(pod) = self.waiting.get_mut(uid) {
             self.parked.remove(&pod.turn);
             self.ready.remove(&pod.turn);
             pod.turn.goes_last = pod.failures >= MOST_FAILURES_IN_TURN;
             self.ready.insert(pod.turn.clone());
-            self.release(uid);
+            if pod.turn.goes_last || !self.reserving.contains_key(uid) {
+                self.release(uid);
+            }
         }
     }
 
@@ -235,13 +252,13 @@ impl Model {
 
     /// Ends the back-off of a pod whose claims could not be reserved, unless it has been decided about since.
     pub(super) fn retry_if_reserving(&mut self, uid: &str) {
-        if self.reserving.contains(uid) {
+        if self.reserving.contains_key(uid) {
             self.retry(uid);
         }
     }
 
     fn retry_reserving(&mut self) {
-        std::mem::take(&mut self.reserving).iter().for_each(|uid| self.retry(uid));
+        self.ready.extend(self.reserving.keys().map(|uid| self.waiting[uid].turn.clone()));
     }
 
     fn withdraw_nomination(&mut self, uid: &str) {
@@ -271,6 +288,7 @@ impl Model {
             self.parked.remove(&pod.turn);
             self.reserving.remove(uid);
             self.withdraw_nomination(uid);
+            self.set_chosen(uid, Vec::new());
         }
     }
 

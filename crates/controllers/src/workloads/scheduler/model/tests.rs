@@ -19,7 +19,7 @@ fn add_pod(model: &mut Model, name: &str, mut spec: Value) {
     model.set_pod(
         ObjectKey::new("ns", name),
         name,
-        serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap(),
+        serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap(),
     );
 }
 
@@ -163,7 +163,30 @@ fn a_pod_keeps_its_room_while_its_claim_is_bound_and_takes_no_other_pods_ephemer
         ["b: 0/1 nodes are available; 1 with insufficient cpu", "c: the claim c-data was not made for this pod"];
     assert_eq!(decisions(&mut model), [&["a: n after 1 writes"], &waiting[..]].concat());
     add_claim(&mut model, "c-data", Some(json!({"metadata": {}})));
-    assert_eq!(decisions(&mut model), [&["a: n"], &waiting[..]].concat());
+    assert_eq!(decisions(&mut model), ["a: n", waiting[1]]);
+}
+
+#[test]
+fn a_pod_stays_with_the_node_that_it_has_reserved_and_a_volume_is_free_again_when_its_pod_goes() {
+    let mut model = Model::default();
+    add_node(&mut model, "n", "2", &json!({}));
+    let class = json!({"metadata": {}, "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"});
+    model.set_storage(|storage| &mut storage.classes, "late".into(), Some(Class::new(parse(class))));
+    let volume =
+        json!({"metadata": {"name": "v"}, "spec": {"storageClassName": "late"}, "status": {"phase": "Available"}});
+    model.set_volume(&ObjectKey::new("", "v"), Some(Volume::new(parse(volume))));
+    for name in ["a", "b"] {
+        add_claim(&mut model, name, None);
+        add_pod(&mut model, name, mounting(name));
+    }
+    assert_eq!(
+        decisions(&mut model),
+        ["a: n after 1 writes", "b: 0/1 nodes are available; 1 with no volume for a claim"]
+    );
+    add_node(&mut model, "larger", "9", &json!({}));
+    assert_eq!(decisions(&mut model)[0], "a: n after 1 writes");
+    model.remove_pod("a");
+    assert_eq!(decisions(&mut model), ["b: larger after 1 writes"]);
 }
 
 #[test]

@@ -39,6 +39,11 @@ storage:
 - [PATCH, /api/v1/namespaces/SCOPE/persistentvolumeclaims/a, {spec: {resources: {requests: {storage: 2Gi}}}}]
 - [DELETE, /apis/storage.k8s.io/v1/storageclasses/SCOPE]
 
+fields-behind-feature-gates:
+- [POST, /apis/apps/v1/namespaces/SCOPE/statefulsets, {metadata: {name: a}, spec: {updateStrategy: {rollingUpdate: {maxUnavailable: 2}}, selector: &web {matchLabels: {app: web}}, template: &always {metadata: {labels: {app: web}}, spec: {containers: [{name: c, image: web}]}}}}]
+- [POST, /apis/apps/v1/namespaces/SCOPE/deployments, {metadata: {name: a}, spec: {selector: *web, template: *always}}]
+- [PATCH, /apis/apps/v1/namespaces/SCOPE/deployments/a/status, {status: {replicas: 1, terminatingReplicas: 1}}]
+
 service-addresses:
 - [POST, /api/v1/namespaces/SCOPE/services, {metadata: {name: a}, spec: {type: NodePort, clusterIP: 10.96.0.77, ports: [{port: 80, nodePort: 30007}]}}]
 - [POST, /api/v1/namespaces/SCOPE/services, {metadata: {name: b}, spec: {clusterIP: 10.96.0.77, ports: [{port: 80}]}}]

@@ -170,3 +170,25 @@ async fn examples_of_the_other_kinds_and_of_evictions_get_the_same_replies() {
     }
     assert!(reports.is_empty(), "{}", reports.join("\n\n"));
 }
+
+#[tokio::test]
+async fn both_servers_refuse_common_mistakes_for_the_same_causes() {
+    let [(_, real), (_, memory)] = both().await;
+    let mut reports = Vec::new();
+    for (name, group) in yaml(include_str!("mistakes.yaml")).as_object().unwrap() {
+        for (index, mistake) in items(&group["mistakes"]).iter().enumerate() {
+            let mut object = group["valid"].clone();
+            json_patch::merge(&mut object, mistake);
+            let path = format!("{}?dryRun=All", text(&group["collection"]));
+            let steps = json!([["POST", path, group["valid"]], ["POST", path, object]]);
+            match agreed_transcript(&real, &memory, &fixed_sequence(&format!("mistake-{name}-{index}"), &steps)).await {
+                Ok(replies) if replies[0]["code"] == 201 && replies[1]["code"] == 422 => {}
+                outcome => reports.push(format!(
+                    "{name} with {mistake}: {}",
+                    outcome.map_or_else(|it| it, |it| json!(it).to_string())
+                )),
+            }
+        }
+    }
+    assert!(reports.is_empty(), "{}", reports.join("\n\n"));
+}
