@@ -256,7 +256,7 @@ fn volume_binder_with_one_claim() {
 
 #[test]
 fn daemonset() {
-    let report = simulation("daemonset", "scheduler").nodes(2).explore(async |cluster| {
+    let report = simulation("daemonset", "scheduler,garbage-collector").nodes(2).explore(async |cluster| {
         cluster.apply_object(&daemon_set("agent", json!({}))).await?;
         cluster.settle().await?;
         cluster.patch::<DaemonSet>("agent", image("second")).await?;
@@ -282,7 +282,7 @@ fn replication_controller() {
 
 #[test]
 fn cronjob_starts_each_time_once() {
-    let simulation = simulation("cronjob", "job").nodes(1).ignoring("resourceVersion");
+    let simulation = simulation("cronjob", "job,garbage-collector").nodes(1).ignoring("resourceVersion");
     let report =
         simulation.invariant("one Job at most", |state| state.list::<Job>().len() <= 1).explore(async |cluster| {
             let pod = merged(annotated(&json!({"lookout/run-for": "1s"})), on_node(json!({})));
@@ -338,6 +338,8 @@ fn a_template_that_a_webhook_changes_gets_one_set() {
         json!({"webhooks": [hook]}),
     );
     let simulation = simulation("deployment", "replicaset,garbage-collector").nodes(1).install(hooks.to_string());
+    // A Deployment that is made again has no old set to count.
+    let simulation = simulation.without(Fault::Recreate);
     let report =
         simulation.webhooks(move |_| Webhooks::default().mutate("/annotate", annotate)).explore(async |cluster| {
             cluster.apply_object(&workload("Deployment", "web", 1, on_node(json!({})))).await?;

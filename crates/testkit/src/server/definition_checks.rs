@@ -77,9 +77,9 @@ fn validate_presentation(path: &str, version: &Value, errors: &mut Errors) {
     for (index, column) in version["additionalPrinterColumns"].items().iter().enumerate() {
         let path = format!("{path}.additionalPrinterColumns[{index}]");
         errors.present(format_args!("{path}.name"), &column["name"]);
-        if errors.present(format_args!("{path}.type"), &column["type"]) {
-            let types = ["boolean", "date", "integer", "number", "string"];
-            errors.one_of(format_args!("{path}.type"), &column["type"], &types);
+        let (field, types) = (format!("{path}.type"), ["boolean", "date", "integer", "number", "string"]);
+        if errors.present(&field, &column["type"]) && !types.contains(&column["type"].text()) {
+            errors.invalid(field, &column["type"], format_args!("must be one of {}", types.join(", ")));
         }
         validate_path(&format!("{path}.JSONPath"), &column["jsonPath"], ".", errors);
     }

@@ -98,7 +98,7 @@ impl Call<'_> {
             object["metadata"].set("generation", 1);
         }
         (resource.strategy.prepare)(&mut object, None, self.now);
-        if resource.is("batch", "jobs") && self.came_without_labels {
+        if resource.is("batch", "jobs") && (self.came_without_labels || object["metadata"]["labels"].is_null()) {
             kinds::job::take_template_labels(&mut object);
         }
         if self.info.subresource.is_empty() {

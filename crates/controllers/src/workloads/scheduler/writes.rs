@@ -33,17 +33,14 @@ pub(super) async fn carry_out(decision: Decision, cx: Context<()>) -> Result<(),
 async fn bind(key: &ObjectKey, uid: &str, node: &str, cx: &Context<()>) -> Result<(), Error> {
     let metadata = json!({"name": key.name(), "uid": uid});
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-    match cx.create_subresource(target(key, uid), "binding", binding).await {
-        // It has gone, or is bound already.
-        Err(error) if error.is_outdated() => Ok(()),
-        bound => bound
-            .map(|_| cx.recorder().record(target(key, uid), Event::normal("Scheduled", format!("Bound to {node}")))),
-    }
+    cx.create_subresource(target(key, uid), "binding", binding).await?;
+    cx.recorder().record(target(key, uid), Event::normal("Scheduled", format!("Bound to {node}")));
+    Ok(())
 }
 
 async fn reserve(node: &str, reservations: &[Reservation], cx: &Context<()>) -> Result<(), Error> {
     for reservation in reservations {
-        let written = match reservation {
+        match reservation {
             Reservation::Volume { volume, claim } => {
                 // Bound to a claim that has gone, the volume would be released, and perhaps deleted.
                 let live = cx.fetch(&**claim).await?;
@@ -53,17 +50,12 @@ async fn reserve(node: &str, reservations: &[Reservation], cx: &Context<()>) -> 
                 let annotations = json!({BOUND_BY_CONTROLLER: "yes"});
                 let patch =
                     json!({"metadata": {"annotations": annotations}, "spec": {"claimRef": claim.object_ref(&())}});
-                cx.patch(&**volume, Patch::Merge(patch)).if_unchanged().await.map(drop)
+                cx.patch(&**volume, Patch::Merge(patch)).if_unchanged().await?;
             }
             Reservation::Node { claim } => {
                 let patch = json!({"metadata": {"annotations": {SELECTED_NODE: node}}});
-                cx.patch(&**claim, Patch::Merge(patch)).if_unchanged().await.map(drop)
+                cx.patch(&**claim, Patch::Merge(patch)).if_unchanged().await?;
             }
-        };
-        match written {
-            // The event of the newer state has the pod decided about again.
-            Err(error) if error.is_outdated() => return Ok(()),
-            written => written?,
         }
     }
     Ok(())

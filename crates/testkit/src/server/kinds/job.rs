@@ -44,9 +44,8 @@ pub(in crate::server) static CRON_JOB: Strategy = Strategy {
 
 /// A Job with no labels of its own shares those of its template, and so also gets the generated ones.
 pub(in crate::server) fn take_template_labels(job: &mut Value) {
-    if !job["metadata"]["labels"].is_null() {
-        job["metadata"]["labels"] = job.at("spec.template.metadata.labels").clone();
-    }
+    let labels = job.at("spec.template.metadata.labels").clone();
+    job["metadata"].set("labels", labels);
 }
 
 fn apply_defaults(job: &mut Value) {

@@ -17,7 +17,7 @@ fn add_pod(model: &mut Model, name: &str, mut spec: Value) {
     }
     spec["containers"] = json!([{"name": "c", "resources": {"requests": {"cpu": "1"}}}]);
     model.set_pod(
-        ObjectKey::new("ns", name),
+        ObjectKey::new("", name),
         name,
         serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap(),
     );
