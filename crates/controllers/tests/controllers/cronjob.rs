@@ -1,16 +1,11 @@
 //! Each schedule is yearly, and a time is made due by moving the last one back. So no test waits for a minute to end.
 
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
 use serde_json::json;
 
 use crate::objects::{NAMES, cron_job};
 use crate::scenario::Scenario;
-
-/// The name of the Job of this year's time, at so many hours into the year.
-fn job_name(hours: i64) -> String {
-    let year = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).year();
-    let start: jiff::Timestamp = format!("{year}-01-01T00:00:00Z").parse().unwrap();
-    format!("backup-{}", start.as_second() / 60 + hours * 60)
-}
 
 fn make_due(test: &Scenario) {
     test.tell(r#"patch cronjob backup --subresource=status -p {"status":{"lastScheduleTime":"2020-06-01T00:00:00Z"}}"#);
@@ -18,9 +13,11 @@ fn make_due(test: &Scenario) {
 
 #[test]
 fn the_latest_missed_time_is_started_in_its_zone_and_the_policies_hold() {
-    let test = Scenario::new().ignoring("batch.kubernetes.io/cronjob-scheduled-timestamp");
-    let spec = json!({"timeZone": "Europe/Berlin", "concurrencyPolicy": "Forbid", "successfulJobsHistoryLimit": 0});
-    test.put(&cron_job("backup", "0 1 1 jan *", spec));
+    let day = (Timestamp::now().to_zoned(TimeZone::UTC) - 6.months()).first_of_month().unwrap().start_of_day().unwrap();
+    let job_name = |hours: i64| format!("backup-{}", day.timestamp().as_second() / 60 + hours * 60);
+    let test = Scenario::new();
+    let spec = json!({"timeZone": "Asia/Tokyo", "concurrencyPolicy": "Forbid", "successfulJobsHistoryLimit": 0});
+    test.put(&cron_job("backup", &format!("0 9 1 {} *", day.strftime("%b")), spec));
     make_due(&test);
     test.shows("cronjob backup", "{.status.active[*].name}", &job_name(0));
     test.shows("jobs", "{..ready}", "1");
@@ -30,9 +27,11 @@ fn the_latest_missed_time_is_started_in_its_zone_and_the_policies_hold() {
     let reschedule = |hour, policy| {
         test.put(&cron_job(
             "backup",
-            &format!("0 {hour} 1 1 *"),
+            &format!("0 {hour} 1 {} *", day.month()),
             json!({"timeZone": "UTC", "concurrencyPolicy": policy, "successfulJobsHistoryLimit": 0}),
         ));
+        // After a change of schedule, upstream waits for the next time unless something else changes.
+        test.tell(&format!("annotate cronjob backup --overwrite hour={hour}"));
     };
     reschedule(1, "Forbid");
     test.shows("events --field-selector=reason=JobAlreadyActive", "{.items[0].reason}", "JobAlreadyActive");

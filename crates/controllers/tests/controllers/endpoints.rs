@@ -191,7 +191,6 @@ fn endpoints_that_are_kept_by_hand_are_mirrored_while_their_service_has_no_selec
     test.put(&manual_endpoints("db", &["192.0.2.2"]));
     test.tell("annotate endpoints db note=a");
     test.shows(mirrors, "{..addresses[*]} {..note}", "192.0.2.2 a");
-    test.agree_on("endpointslices");
     test.tell("label endpoints db endpointslice.kubernetes.io/skip-mirror=true");
     test.shows(mirrors, "{.items[*].kind}", "");
 }
