@@ -59,7 +59,7 @@ pub(crate) async fn running_pods(cluster: &Cluster) -> Result<usize> {
 
 #[test]
 fn replicaset() {
-    let report = simulation("replicaset", "").nodes(1).explore(async |cluster| {
+    simulation("replicaset", "").nodes(1).explore(async |cluster| {
         cluster.apply_object(&workload("ReplicaSet", "web", 2, on_node(json!({})))).await?;
         cluster.settle().await?;
         assert_eq!(running_pods(cluster).await?, 2);
@@ -68,12 +68,11 @@ fn replicaset() {
         }
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn deployment() {
-    let report = simulation("deployment", "replicaset,garbage-collector").nodes(1).explore(async |cluster| {
+    simulation("deployment", "replicaset,garbage-collector").nodes(1).explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 2, on_node(json!({})))).await?;
         cluster.settle().await?;
         cluster.patch::<Deployment>("web", image("second")).await?;
@@ -82,12 +81,11 @@ fn deployment() {
         assert_eq!(running_pods(cluster).await?, 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn statefulset() {
-    let report = simulation("statefulset", "").nodes(1).explore(async |cluster| {
+    simulation("statefulset", "").nodes(1).explore(async |cluster| {
         let policy = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete", "whenScaled": "Delete"}});
         cluster.apply_object(&stateful_set("db", 2, policy)).await?;
         cluster.settle().await?;
@@ -98,26 +96,24 @@ fn statefulset() {
         assert_eq!(cluster.list::<PersistentVolumeClaim>().await?.len(), 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn job_counts_exactly() {
-    let report = simulation("job", "").nodes(1).explore(async |cluster| {
+    simulation("job", "").nodes(1).explore(async |cluster| {
         let spec = merged(json!({"completions": 3, "parallelism": 2}), annotated(&json!({"lookout/run-for": "2s"})));
         cluster.apply_object(&job("work", on_node(spec))).await?;
         cluster.settle().await?;
         assert_eq!(json!(cluster.get::<Job>("work").await?)["status"]["succeeded"], 3);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn hpa_keeps_within_its_bounds() {
     // It scales first and then notes that in its status, so a kill in between loses the note.
     let simulation = simulation("hpa", "").ignoring("status.lastScaleTime").ignoring("status.desiredReplicas");
-    let report = simulation.explore(async |cluster| {
+    simulation.explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await?;
         cluster
             .apply_object(&autoscaler("web", json!({"minReplicas": 3, "scaleTargetRef": {"kind": "deployment"}})))
@@ -130,12 +126,11 @@ fn hpa_keeps_within_its_bounds() {
         assert!(matches!(replicas, Some(1..=2)), "{replicas:?}");
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn disruption() {
-    let report = simulation("disruption", "").nodes(1).explore(async |cluster| {
+    simulation("disruption", "").nodes(1).explore(async |cluster| {
         cluster.apply_object(&budget("web", json!({"minAvailable": 1}))).await?;
         for name in ["a", "b", "c"] {
             let more = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"nodeName": "node-1"}});
@@ -146,12 +141,11 @@ fn disruption() {
         assert_eq!(json!(cluster.get::<PodDisruptionBudget>("web").await?)["status"]["disruptionsAllowed"], 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn pod_gc() {
-    let report = simulation("pod-gc", "").nodes(2).explore(async |cluster| {
+    simulation("pod-gc", "").nodes(2).explore(async |cluster| {
         for node in ["node-1", "node-2"] {
             let pod = serde_json::from_value(pod(node, json!({"spec": {"nodeName": node}})))?;
             kube::Api::<Pod>::default_namespaced(cluster.client()).create(&Default::default(), &pod).await?;
@@ -162,7 +156,6 @@ fn pod_gc() {
         assert_eq!(Vec::from_iter(cluster.list::<Pod>().await?.iter().map(Pod::name_any)), ["node-1"]);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
@@ -172,7 +165,7 @@ fn scheduler() {
         let nodes = Vec::from_iter(pods.filter_map(|pod| pod.spec?.node_name));
         std::collections::BTreeSet::from_iter(&nodes).len() == nodes.len()
     });
-    let report = simulation.explore(async |cluster| {
+    simulation.explore(async |cluster| {
         let term = json!({"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"});
         let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
         let apart = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"affinity": affinity}});
@@ -184,12 +177,11 @@ fn scheduler() {
         assert_eq!(running_pods(cluster).await?, 2);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn garbage_collector() {
-    let report = simulation("garbage-collector", "volume-protection").explore(async |cluster| {
+    simulation("garbage-collector", "volume-protection").explore(async |cluster| {
         let maps = kube::Api::<ConfigMap>::default_namespaced(cluster.client());
         let create = async |name: &str, owners: &[&ConfigMap]| -> Result<ConfigMap> {
             let reference = |owner: &&ConfigMap| {
@@ -217,7 +209,6 @@ fn garbage_collector() {
         assert_eq!(left, "background-shared foreground-shared keeper orphan-child orphan-grandchild orphan-shared");
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
@@ -228,7 +219,7 @@ fn volume_binder() {
         std::collections::BTreeSet::from_iter(&volumes).len() == volumes.len()
     });
     // A claim that is made again competes for the other's volume, and either may win.
-    let report = simulation.without(Fault::Recreate).explore(async |cluster| {
+    simulation.without(Fault::Recreate).explore(async |cluster| {
         for (name, size) in [("small", "1Gi"), ("large", "5Gi")] {
             cluster.apply_object(&volume(name, "manual", size, json!({}))).await?;
         }
@@ -242,21 +233,19 @@ fn volume_binder() {
         assert_eq!(json!(cluster.get::<PersistentVolume>("small").await?)["status"]["phase"], "Released");
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn volume_binder_with_one_claim() {
-    let report = simulation("volume-binder", "").explore(async |cluster| {
+    simulation("volume-binder", "").explore(async |cluster| {
         cluster.apply_object(&claim("data", "manual", "1Gi", json!({}))).await?;
         cluster.apply_object(&volume("only", "manual", "1Gi", json!({}))).await
     });
-    println!("{report}");
 }
 
 #[test]
 fn daemonset() {
-    let report = simulation("daemonset", "scheduler,garbage-collector").nodes(2).explore(async |cluster| {
+    simulation("daemonset", "scheduler,garbage-collector").nodes(2).explore(async |cluster| {
         cluster.apply_object(&daemon_set("agent", json!({}))).await?;
         cluster.settle().await?;
         cluster.patch::<DaemonSet>("agent", image("second")).await?;
@@ -265,42 +254,38 @@ fn daemonset() {
         assert_eq!(running_pods(cluster).await?, 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn replication_controller() {
-    let report = simulation("replicationcontroller", "").nodes(1).explore(async |cluster| {
+    simulation("replicationcontroller", "").nodes(1).explore(async |cluster| {
         cluster.apply_object(&objects::replication_controller("web", 2, on_node(json!({})))).await?;
         cluster.patch::<ReplicationController>("web", json!({"spec": {"replicas": 1}})).await?;
         cluster.settle().await?;
         assert_eq!(running_pods(cluster).await?, 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn cronjob_starts_each_time_once() {
     let simulation = simulation("cronjob", "job,garbage-collector").nodes(1).ignoring("resourceVersion");
-    let report =
-        simulation.invariant("one Job at most", |state| state.list::<Job>().len() <= 1).explore(async |cluster| {
-            let pod = merged(annotated(&json!({"lookout/run-for": "1s"})), on_node(json!({})));
-            cluster.apply_object(&cron_job("backup", "@yearly", json!({"jobTemplate": {"spec": pod}}))).await?;
-            cluster.settle().await?;
-            cluster.patch_status::<CronJob>("backup", json!({"lastScheduleTime": "2020-01-01T00:00:00Z"})).await?;
-            cluster.settle().await?;
-            let status = cluster.get::<CronJob>("backup").await?.and_then(|it| it.status).unwrap_or_default();
-            assert!(status.active.is_none() && status.last_successful_time.is_some(), "{status:?}");
-            Ok(())
-        });
-    println!("{report}");
+    simulation.invariant("one Job at most", |state| state.list::<Job>().len() <= 1).explore(async |cluster| {
+        let pod = merged(annotated(&json!({"lookout/run-for": "1s"})), on_node(json!({})));
+        cluster.apply_object(&cron_job("backup", "@yearly", json!({"jobTemplate": {"spec": pod}}))).await?;
+        cluster.settle().await?;
+        cluster.patch_status::<CronJob>("backup", json!({"lastScheduleTime": "2020-01-01T00:00:00Z"})).await?;
+        cluster.settle().await?;
+        let status = cluster.get::<CronJob>("backup").await?.and_then(|it| it.status).unwrap_or_default();
+        assert!(status.active.is_none() && status.last_successful_time.is_some(), "{status:?}");
+        Ok(())
+    });
 }
 
 #[test]
 fn failed_pods_are_replaced_ever_more_slowly() {
     // How many pods fail depends on the timing, so only the undisturbed runs are made.
-    let report = simulation("replicaset", "").runs(0).explore(async |cluster| {
+    simulation("replicaset", "").runs(0).explore(async |cluster| {
         cluster.apply_object(&workload("ReplicaSet", "web", 5, json!({}))).await?;
         let pods = kube::Api::<Pod>::default_namespaced(cluster.client());
         let reject = kube::api::Patch::Merge(json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}}));
@@ -315,7 +300,6 @@ fn failed_pods_are_replaced_ever_more_slowly() {
         assert!(cluster.list::<Pod>().await?.len() < 100);
         cluster.delete::<ReplicaSet>("web").await
     });
-    println!("{report}");
 }
 
 #[test]
@@ -340,16 +324,14 @@ fn a_template_that_a_webhook_changes_gets_one_set() {
     let simulation = simulation("deployment", "replicaset,garbage-collector").nodes(1).install(hooks.to_string());
     // A Deployment that is made again has no old set to count.
     let simulation = simulation.without(Fault::Recreate);
-    let report =
-        simulation.webhooks(move |_| Webhooks::default().mutate("/annotate", annotate)).explore(async |cluster| {
-            cluster.apply_object(&workload("Deployment", "web", 1, on_node(json!({})))).await?;
-            for (patch, sets) in [(json!({"spec": {"replicas": 2}}), 1), (image("second"), 2)] {
-                cluster.settle().await?;
-                cluster.patch::<Deployment>("web", patch).await?;
-                cluster.settle().await?;
-                assert_eq!((cluster.list::<ReplicaSet>().await?.len(), running_pods(cluster).await?), (sets, 2));
-            }
-            Ok(())
-        });
-    println!("{report}");
+    simulation.webhooks(move |_| Webhooks::default().mutate("/annotate", annotate)).explore(async |cluster| {
+        cluster.apply_object(&workload("Deployment", "web", 1, on_node(json!({})))).await?;
+        for (patch, sets) in [(json!({"spec": {"replicas": 2}}), 1), (image("second"), 2)] {
+            cluster.settle().await?;
+            cluster.patch::<Deployment>("web", patch).await?;
+            cluster.settle().await?;
+            assert_eq!((cluster.list::<ReplicaSet>().await?.len(), running_pods(cluster).await?), (sets, 2));
+        }
+        Ok(())
+    });
 }

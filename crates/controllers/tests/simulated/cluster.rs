@@ -13,7 +13,7 @@ use crate::objects::{
 
 #[test]
 fn role_aggregation() {
-    let report = simulation("clusterrole-aggregation", "").explore(async |cluster| {
+    simulation("clusterrole-aggregation", "").explore(async |cluster| {
         for role in [aggregated_role("all"), role_part("a", "all", &["pods"]), role_part("b", "all", &["nodes"])] {
             cluster.apply_object(&role).await?;
         }
@@ -22,12 +22,11 @@ fn role_aggregation() {
         assert_eq!(json!(cluster.get::<ClusterRole>("all").await?)["rules"], role_part("", "", &["nodes"])["rules"]);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn endpoint_slice_mirroring() {
-    let report = simulation("endpointslicemirroring", "").explore(async |cluster| {
+    simulation("endpointslicemirroring", "").explore(async |cluster| {
         cluster.apply_object(&service_without_selector("db")).await?;
         cluster.apply_object(&manual_endpoints("db", &["192.0.2.1", "2001:db8::1"])).await?;
         cluster.apply_object(&manual_endpoints("db", &["192.0.2.2"])).await?;
@@ -35,13 +34,12 @@ fn endpoint_slice_mirroring() {
         assert_eq!(cluster.list::<EndpointSlice>().await?.len(), 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn node_lifecycle() {
     let simulation = simulation("nodelifecycle", "").nodes(2).node_heartbeats();
-    let report = simulation.quiet_period(std::time::Duration::from_secs(120)).explore(async |cluster| {
+    simulation.quiet_period(std::time::Duration::from_secs(120)).explore(async |cluster| {
         cluster.apply_object(&pod("web", json!({"spec": {"nodeName": "node-1"}}))).await?;
         for (failed, taints) in [(json!("true"), 2), (json!(null), 0)] {
             cluster.patch::<Node>("node-1", json!({"metadata": {"annotations": {"lookout/failed": failed}}})).await?;
@@ -54,12 +52,11 @@ fn node_lifecycle() {
         }
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn taint_eviction() {
-    let report = simulation("taint-eviction", "").nodes(1).explore(async |cluster| {
+    simulation("taint-eviction", "").nodes(1).explore(async |cluster| {
         let pods = kube::Api::<Pod>::default_namespaced(cluster.client());
         for (name, seconds) in [("brief", json!(3)), ("lasting", json!(null))] {
             let toleration =
@@ -72,12 +69,11 @@ fn taint_eviction() {
         assert_eq!(Vec::from_iter(cluster.list::<Pod>().await?.iter().map(Pod::name_any)), ["lasting"]);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn preemption_takes_no_more_than_it_needs() {
-    let report = simulation("scheduler", "").nodes(1).explore(async |cluster| {
+    simulation("scheduler", "").nodes(1).explore(async |cluster| {
         let pods = kube::Api::<Pod>::default_namespaced(cluster.client());
         for (name, value) in [("low", 1), ("middle", 2), ("high", 3)] {
             cluster
@@ -90,5 +86,4 @@ fn preemption_takes_no_more_than_it_needs() {
         assert_eq!(Vec::from_iter(cluster.list::<Pod>().await?.iter().map(Pod::name_any)), ["high", "middle"]);
         Ok(())
     });
-    println!("{report}");
 }

@@ -53,7 +53,7 @@ async fn publish(cluster: &Cluster, namespace: &str) -> Result {
 
 #[test]
 fn website_with_an_election() {
-    let report = websites(Election::default(), website::reconcile).runs(RUNS).explore(async |cluster| {
+    websites(Election::default(), website::reconcile).runs(RUNS).explore(async |cluster| {
         publish(cluster, "default").await?;
         cluster.patch::<Website>("blog", json!({"spec": {"replicas": 2, "exposed": false}})).await?;
         cluster.settle().await?;
@@ -64,13 +64,12 @@ fn website_with_an_election() {
         cluster.settle().await?;
         cluster.delete::<ConfigMap>("pages").await
     });
-    println!("{report}");
 }
 
 #[test]
 fn website_with_shards() {
     let election = Election::default().shards(NonZeroUsize::new(3).unwrap());
-    let report = websites(election, website::reconcile).replicas(2).runs(RUNS).explore(async |cluster| {
+    websites(election, website::reconcile).replicas(2).runs(RUNS).explore(async |cluster| {
         for namespace in ["east", "west"] {
             cluster.apply_object(&object("v1", "Namespace", namespace, json!({}))).await?;
             publish(cluster, namespace).await?;
@@ -78,12 +77,11 @@ fn website_with_shards() {
         cluster.patch::<Website>("east/blog", json!({"spec": {"exposed": false}})).await?;
         cluster.delete::<Website>("west/blog").await
     });
-    println!("{report}");
 }
 
 #[test]
 fn database_with_an_election() {
-    let report = Simulation::new(databases).install(DATABASES).replicas(2).runs(RUNS).explore(async |cluster| {
+    Simulation::new(databases).install(DATABASES).replicas(2).runs(RUNS).explore(async |cluster| {
         cluster.apply_object(&object("v1", "Secret", "issued", json!({"stringData": {"tls.crt": "a"}}))).await?;
         let spec = json!({"spec": {"tlsFrom": "issued", "backupTo": "s3://a"}});
         cluster.apply_object(&object("lookout.example/v1", "Database", "db", spec)).await?;
@@ -91,13 +89,12 @@ fn database_with_an_election() {
         cluster.patch::<Database>("db", json!({"spec": {"tlsFrom": null}})).await?;
         cluster.patch::<Database>("db", json!({"spec": {"backupTo": null, "version": "18"}})).await
     });
-    println!("{report}");
 }
 
 #[test]
 fn database_in_a_whole_cluster() {
     let simulation = Simulation::new(databases).install(DATABASES).controllers(cluster_controllers).nodes(2);
-    let report = simulation.runs(RUNS / 4).explore(async |cluster| {
+    simulation.runs(RUNS / 4).explore(async |cluster| {
         cluster.apply_object(&object("lookout.example/v1", "Database", "db", json!({"spec": {}}))).await?;
         cluster.settle().await?;
         let status = json!(cluster.get::<Database>("db").await?)["status"]["conditions"].to_string();
@@ -105,7 +102,6 @@ fn database_in_a_whole_cluster() {
         assert_eq!(cluster.list::<Pod>().await?.len(), 1);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn no_storage_outlives_its_claim() {
             .add_to(&manager, &Config::default().provisioner("example.com/disks", Disks(disks)))?;
         Ok(manager)
     };
-    let report = Simulation::with_outside(BTreeSet::new, binder).runs(RUNS * 5).explore(async |cluster| {
+    Simulation::with_outside(BTreeSet::new, binder).runs(RUNS * 5).explore(async |cluster| {
         cluster.apply_object(&class("disks", "example.com/disks", json!({}))).await?;
         cluster.apply_object(&claim("data", "disks", "1Gi", json!({}))).await?;
         cluster.delete::<PersistentVolumeClaim>("data").await?;
@@ -50,24 +50,22 @@ fn no_storage_outlives_its_claim() {
         assert_eq!(cluster.outside(BTreeSet::len), 0);
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn ephemeral_volume() {
-    let report = simulation("ephemeral-volume", "").explore(async |cluster| {
+    simulation("ephemeral-volume", "").explore(async |cluster| {
         cluster.apply_object(&pod_with_scratch("web")).await?;
         cluster.settle().await?;
         assert!(cluster.get::<PersistentVolumeClaim>("web-data").await?.is_some());
         Ok(())
     });
-    println!("{report}");
 }
 
 #[test]
 fn the_scheduler_has_a_claim_bound_where_its_pod_goes() {
     // A claim that is made again finds its volume released.
-    let report = simulation("scheduler", "volume-binder").nodes(2).without(Fault::Recreate).explore(async |cluster| {
+    simulation("scheduler", "volume-binder").nodes(2).without(Fault::Recreate).explore(async |cluster| {
         let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": ["node-2"]});
         let affinity = json!({"nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}});
         for object in [
@@ -85,5 +83,4 @@ fn the_scheduler_has_a_claim_bound_where_its_pod_goes() {
         assert_eq!(running_pods(cluster).await?, 1);
         Ok(())
     });
-    println!("{report}");
 }

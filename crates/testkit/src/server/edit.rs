@@ -217,10 +217,15 @@ impl Call<'_> {
     }
 }
 
+/// Kubernetes reads YAML 1.1, in which a file mode such as `0644` is octal.
+pub(crate) fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! { legacy_octal_numbers: true }
+}
+
 fn parse(body: &[u8], may_be_yaml: bool) -> Result<Value> {
     match serde_json::from_slice(body) {
         Ok(value) => Ok(value),
-        Err(_) if may_be_yaml => serde_saphyr::from_slice(body)
+        Err(_) if may_be_yaml => serde_saphyr::from_slice_with_options(body, yaml_options())
             .map_err(|error| Failure::bad_request(format_args!("error decoding YAML: {error}"))),
         Err(error) => Err(Failure::bad_request(format_args!("the body is not JSON: {error}"))),
     }

@@ -49,9 +49,11 @@ use serde_json::Value;
 use tower::ServiceExt;
 
 pub use self::access::{Access, Permissions};
+pub(crate) use self::edit::yaml_options;
 pub(crate) use self::json::{Json, is_terminating};
 pub(crate) use self::reply::{Reply, status_reply};
 pub(crate) use self::request::{RequestInfo, StaleAt, Verb};
+pub(crate) use self::schema::Schema;
 use self::state::State;
 pub(crate) use self::store::{Change, ObjectId};
 use crate::Error;

@@ -11,7 +11,7 @@ use super::history::{History, finalizers, metadata, owner_references, title};
 use super::normalise::{LIVE_UID, normalise};
 use super::pattern::{Difference, Pattern};
 use super::story::brief;
-use super::tally::{Deletions, lasting_refusal, rewrites};
+use super::tally::{Deletions, lasting_refusal, left_outside, rewrites};
 use crate::server::is_terminating;
 
 const MOST_DIFFERENCES: usize = 6;
@@ -30,7 +30,7 @@ pub enum Check {
     GeneratedOnce,
     /// Every deletion ends.
     Finalizer,
-    /// Nothing outlives its owner.
+    /// Nothing outlives its owner, and an operator that has a finalizer leaves nothing in the outside system.
     Owner,
     /// Nothing panics.
     Panic,
@@ -100,7 +100,7 @@ impl Violation {
 impl Checkpoint {
     pub(super) fn new(stage: Stage, history: &History, setup: &Setup) -> Self {
         let state = normalise(&history.objects, setup);
-        let refused = lasting_refusal(history, setup.quiet_period.mul_f32(0.9));
+        let refused = lasting_refusal(history, setup, |_| true);
         Self { stage, state, deletions: Deletions::count(history, setup), refused }
     }
 }
@@ -132,6 +132,22 @@ pub(super) fn check_alone(stage: Stage, history: &History) -> Result<(), Violati
         }
     }
     Ok(())
+}
+
+/// Finds what every run would have, and so no comparison could.
+pub(super) fn check_undisturbed(stage: Stage, history: &History, setup: &Setup) -> Result<(), Violation> {
+    if let Some(refusal) = lasting_refusal(history, setup, |request| request.subresource == "status") {
+        let advice = "Does the CRD have `subresources: {status: {}}`, and a schema that the status fits?";
+        return Err(Violation::new(Check::Settles, format!("the operator keeps trying its {refusal}\n{advice}")));
+    }
+    let is_due = stage == Stage::TearDown && !setup.keeps_outside_entries;
+    match is_due.then(|| left_outside(history, setup)).flatten() {
+        Some(entry) => {
+            let advice = "if it is meant to stay, use `.keeping_outside_entries()`";
+            Err(Violation::about(Check::Owner, entry, format_args!("is left after every cleanup has ended; {advice}")))
+        }
+        None => Ok(()),
+    }
 }
 
 impl Expectation {

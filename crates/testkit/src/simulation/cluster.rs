@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::history::Actor;
+use super::manifests::parse;
 use super::run::Run;
 use super::state::id_of;
 use super::user::path;
@@ -158,19 +159,4 @@ impl<S: 'static> Cluster<S> {
     pub fn client(&self) -> kube::Client {
         self.run.user.process.client()
     }
-}
-
-/// The objects of a YAML stream. A `List` gives its items.
-pub(super) fn parse(manifests: &str) -> Result<Vec<Value>> {
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple(manifests).map_err(|error| format!("cannot parse the manifests: {error}"))?;
-    let objects =
-        documents.into_iter().filter(|document| !document.is_null()).flat_map(|mut document| {
-            match (document["kind"] == "List").then(|| document["items"].take()) {
-                Some(Value::Array(items)) => items,
-                _ => vec![document],
-            }
-        });
-    let objects = Vec::from_iter(objects);
-    if objects.is_empty() { Err("the manifests have no object".into()) } else { Ok(objects) }
 }

@@ -86,10 +86,9 @@ impl Explorer<'_> {
         for seed in seeds {
             let plan = planner.plan(seed);
             let outcome = self.disturbed(seed, &plan)?;
-            let whole_trace = || trace(&outcome.world.history.lock(), true);
-            self.setup.trace_reader.iter().for_each(|read| read(seed, &whole_trace()));
+            self.setup.trace_reader.iter().for_each(|read| read(seed, &trace(&outcome.world.history.lock(), true)));
             if replayed.is_some() && outcome.violation.is_none() {
-                eprintln!("{}", whole_trace());
+                print_trace(&outcome);
             }
             if outcome.violation.is_some() {
                 return Err(self.shrink(seed, plan, outcome, replayed.is_some())?);
@@ -210,7 +209,7 @@ impl Explorer<'_> {
             }
         }
         if prints_trace {
-            eprintln!("{}", trace(&outcome.world.history.lock(), true));
+            print_trace(&outcome);
         }
         let again = self.disturbed(seed, &plan)?;
         let divergence = divergence(&outcome.world.history.lock(), &again.world.history.lock());
@@ -219,6 +218,13 @@ impl Explorer<'_> {
         let violation = outcome.violation.as_ref().expect("only a failed run is shrunk");
         Ok(failure(&outcome, violation, Some(seed), remark))
     }
+}
+
+/// Renewals of Leases would be most of it.
+fn print_trace(outcome: &Outcome) {
+    let trace = trace(&outcome.world.history.lock(), true);
+    let is_routine = |line: &str| line.contains(" of leases ") && line.ends_with("gets 200");
+    trace.lines().filter(|line| !is_routine(line)).for_each(|line| eprintln!("{line}"));
 }
 
 fn failure(outcome: &Outcome, violation: &Violation, seed: Option<u64>, remark: Option<String>) -> Failure {

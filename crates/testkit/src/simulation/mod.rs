@@ -40,6 +40,7 @@ mod disturb;
 mod explorer;
 mod fault;
 mod history;
+mod manifests;
 mod network;
 mod normalise;
 mod outside;
@@ -119,6 +120,7 @@ struct Setup {
     quiet_period: Duration,
     write_limit: usize,
     needs_determinism: bool,
+    keeps_outside_entries: bool,
     ignores_cel_rules: bool,
     trace_reader: Option<TraceReader>,
     current_run: Mutex<Weak<world::World>>,
@@ -164,6 +166,7 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
             quiet_period: QUIET_PERIOD,
             write_limit: WRITE_LIMIT,
             needs_determinism: true,
+            keeps_outside_entries: false,
             ignores_cel_rules: false,
             trace_reader: None,
             current_run: Mutex::default(),
@@ -251,6 +254,12 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
         self
     }
 
+    /// Allows what the operator has added to the outside system to stay after its finalizers have gone, as a backup would.
+    pub fn keeping_outside_entries(mut self) -> Self {
+        self.setup.keeps_outside_entries = true;
+        self
+    }
+
     /// Never injects this fault.
     pub fn without(mut self, fault: Fault) -> Self {
         self.setup.disabled.insert(fault);
@@ -258,7 +267,7 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
     }
 
     /// Makes this many disturbed runs, with the seeds from 0. The default is enough for every fault at every write, and
-    /// half as many again with several faults. The environment variable `LOOKOUT_SEEDS` overrides both.
+    /// half as many again with several faults. With 0, there are only the undisturbed runs. The environment variable `LOOKOUT_SEEDS` overrides both.
     pub fn runs(mut self, count: u64) -> Self {
         self.setup.runs = Some(count);
         self
@@ -302,14 +311,17 @@ impl<S: Serialize + Send + 'static> Simulation<S> {
         self
     }
 
-    /// Plays the scenario undisturbed, and then once for each seed. It blocks, and needs no async runtime.
+    /// Plays the scenario undisturbed, and then once for each seed. It blocks, needs no async runtime, and prints its report.
     ///
     /// # Panics
     /// With the story of the first failure.
     #[track_caller]
     pub fn explore(self, scenario: impl AsyncFn(&Cluster<S>) -> Result + Sync) -> Report {
         match self.try_explore(scenario) {
-            Ok(report) => report,
+            Ok(report) => {
+                println!("{report}");
+                report
+            }
             Err(failure) => panic!("{failure}"),
         }
     }

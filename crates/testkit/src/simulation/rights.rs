@@ -6,15 +6,16 @@ use k8s_openapi::api::rbac::v1::{ClusterRole, Role};
 use serde_json::Value;
 
 use super::Result;
-use super::cluster::parse;
-use super::history::{Actor, metadata};
-use crate::server::{ApiServer, Permissions};
+use super::history::{Actor, metadata, title};
+use super::manifests::parse;
+use crate::server::{ApiServer, Json, Permissions, Schema};
 
 /// Every role counts as bound to the operator. A ClusterRole that only RoleBindings name holds in their namespaces.
 pub(super) fn enforce(server: &ApiServer, manifests: &[String]) -> Result {
     let objects = manifests.iter().map(|manifests| parse(manifests)).collect::<Result<Vec<_>>>()?.concat();
     let mut granted = Vec::new();
     for object in &objects {
+        check_fields(object)?;
         if object["kind"] == "Role" {
             granted.push(Permissions::from(serde_json::from_value::<Role>(object.clone())?));
         } else if object["kind"] == "ClusterRole" {
@@ -29,6 +30,15 @@ pub(super) fn enforce(server: &ApiServer, manifests: &[String]) -> Result {
     }
     granted.into_iter().for_each(|permissions| server.enforce(Actor::Operator(1).user(), permissions));
     Ok(())
+}
+
+/// A misspelt field, such as `resourceName`, would change what a rule grants.
+fn check_fields(object: &Value) -> Result {
+    let Some(schema) = Schema::built_in(object["apiVersion"].text(), object["kind"].text()) else { return Ok(()) };
+    match &schema.decode(&mut object.clone())?[..] {
+        [] => Ok(()),
+        unknown => Err(format!("{} has unknown fields: {}", title(object), unknown.join(", ")).into()),
+    }
 }
 
 /// Empty if the ClusterRole holds everywhere.

@@ -16,10 +16,10 @@ use serde_json::json;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{Instant, sleep_until};
 
-use super::checks::{Check, Checkpoint, Expectation, Stage, Violation, check_alone};
-use super::cluster::parse;
+use super::checks::{Check, Checkpoint, Expectation, Stage, Violation, check_alone, check_undisturbed};
 use super::fault::Recreation;
 use super::history::{Actor, finalizers, is_custom, is_protection, metadata, owner_references};
+use super::manifests::parse;
 use super::panics::Capture;
 use super::plan::Plan;
 use super::process::{Process, Replicas};
@@ -74,7 +74,10 @@ pub(super) fn prepare(setup: &Arc<Setup>) -> Result<ApiServer> {
         if setup.ignores_cel_rules {
             server.ignore_cel_rules();
         }
-        let user = User::new(&World::new(setup.clone(), server.clone(), None));
+        let world = World::new(setup.clone(), server.clone(), None);
+        // This is no run, so nothing is recorded or checked.
+        world.failed.cancel();
+        let user = User::new(&world);
         for manifests in &setup.installed {
             for manifest in parse(manifests)? {
                 user.apply(user.parse(manifest)?).await?;
@@ -238,7 +241,7 @@ impl Run {
             self.parameters.expectation_after_recreation.as_ref().filter(|_| world.progress.has_recreated());
         let history = world.history.lock();
         check_alone(stage, &history)?;
-        let Some(plain) = &self.parameters.expectation else { return Ok(()) };
+        let Some(plain) = &self.parameters.expectation else { return check_undisturbed(stage, &history, &world.setup) };
         let found = Checkpoint::new(stage, &history, &world.setup);
         let expectation = after_recreation.unwrap_or(plain);
         expectation.check_history(&found, &history)?;

@@ -33,6 +33,7 @@ pub(super) fn story(history: &History, violation: &Violation) -> Vec<String> {
     // The least relevant go first, and of those the earliest.
     let mut surplus =
         lines.iter().filter(|(_, (it, _))| *it != Relevance::Essential).count().saturating_sub(MOST_WRITES);
+    let remark = (surplus > 0).then(|| format!("{:>9} {surplus} other writes are left out", ""));
     for relevance in [Relevance::Background, Relevance::AboutTheViolation] {
         lines.retain(|(_, (it, _))| {
             let is_dropped = *it == relevance && surplus > 0;
@@ -40,7 +41,7 @@ pub(super) fn story(history: &History, violation: &Violation) -> Vec<String> {
             !is_dropped
         });
     }
-    lines.into_iter().map(|(time, (_, text))| format!("{} {text}", clock(time))).collect()
+    lines.into_iter().map(|(time, (_, text))| format!("{} {text}", clock(time))).chain(remark).collect()
 }
 
 fn line(entry: &Entry, violation: &Violation) -> Option<(Relevance, String)> {

@@ -6,10 +6,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Setup;
-use super::history::{Actor, Entry, History, at, is_bookkeeping, key, metadata, outside_id, owner_references, title};
+use super::history::{
+    Actor, Entry, History, at, finalizers, is_bookkeeping, is_protection, key, metadata, outside_id, owner_references,
+    title,
+};
 use super::network::{Described, status_message};
 use super::normalise::{is_compared, is_rollout_history};
-use crate::server::{Json, is_terminating};
+use crate::server::{Json, RequestInfo, is_terminating};
 
 const GENERATED_SUFFIX: usize = 5;
 /// A write that is refused this many times in a row has lost no mere race.
@@ -106,6 +109,22 @@ fn count_outside(history: &History, setup: &Setup, groups: &mut BTreeMap<String,
     }
 }
 
+/// An entry that the operator has added to the outside system, and that is still there although its finalizers have all gone.
+pub(super) fn left_outside(history: &History, setup: &Setup) -> Option<String> {
+    let has_finalizer = |object: &Value| finalizers(object).any(|it| !is_protection(it));
+    let writes = || history.changes().filter(|change| change.actor.is_operator());
+    if !writes().any(|change| has_finalizer(change.object())) || history.objects.values().any(|it| has_finalizer(it)) {
+        return None;
+    }
+    let id = outside_id();
+    let entries = |system: Option<&Value>| system.map(|it| entries(&it["state"], setup)).unwrap_or_default();
+    let left = entries(history.objects.get(&id).map(|system| &**system));
+    writes().filter(|change| change.id == id).find_map(|change| {
+        let added = &entries(change.after.as_deref()) - &entries(change.before.as_deref());
+        added.intersection(&left).next().cloned()
+    })
+}
+
 /// The keys of the maps, and the strings in the lists, that the state is or directly has.
 fn entries(state: &Value, setup: &Setup) -> BTreeSet<String> {
     let fields = state.members().filter(|(name, _)| !setup.ignored_fields.contains(name));
@@ -164,16 +183,16 @@ fn is_copied_from_server(history: &History, value: &Value) -> bool {
 }
 
 /// A write of the operator that the server has refused at each of its last attempts, the latest of them `within` this time.
-pub(super) fn lasting_refusal(history: &History, within: Duration) -> Option<String> {
+pub(super) fn lasting_refusal(history: &History, setup: &Setup, counts: fn(&RequestInfo) -> bool) -> Option<String> {
     let mut streaks = BTreeMap::<_, (usize, _, _, _)>::new();
     for (time, entry) in &history.entries {
         let Entry::Request { actor: Actor::Operator(_), request, code, refusal } = entry else { continue };
-        if !request.verb.is_write() || is_bookkeeping(&request.group, &request.plural) {
+        if !request.verb.is_write() || is_bookkeeping(&request.group, &request.plural) || !counts(request) {
             continue;
         }
         let target = (&request.plural, &request.namespace, &request.name, &request.subresource);
         // To delete what is not there is one way of making sure that it has gone.
-        match refusal.as_ref().filter(|_| *code != 404) {
+        match refusal.as_ref().filter(|_| *code != 404 || request.subresource == "status") {
             Some(status) => {
                 let count = streaks.get(&target).map_or(0, |(count, ..)| *count) + 1;
                 streaks.insert(target, (count, *time, request, status));
@@ -181,7 +200,7 @@ pub(super) fn lasting_refusal(history: &History, within: Duration) -> Option<Str
             None => _ = streaks.remove(&target),
         }
     }
-    let is_recent = |time: &Duration| history.elapsed() < *time + within;
+    let is_recent = |time: &Duration| history.elapsed() < *time + setup.quiet_period.mul_f32(0.9);
     let (.., request, status) =
         streaks.into_values().find(|(count, time, ..)| *count >= LASTING_REFUSALS && is_recent(time))?;
     Some(format!("{}, which is refused: {}", Described(Some(request)), status_message(status)))

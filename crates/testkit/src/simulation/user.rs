@@ -159,8 +159,9 @@ impl User {
             return Err(format!("a manifest needs an apiVersion, a kind and a metadata.name: {body}").into());
         }
         let resource = self.world.server.resource_of(api_version, kind);
-        let resource =
-            resource.ok_or_else(|| format!("the server has no kind {kind} in {api_version}; is its CRD installed?"))?;
+        let resource = resource.ok_or_else(|| {
+            format!("the server has no kind {kind} in {api_version}; are both spelt right, and is its CRD installed?")
+        })?;
         Ok(Manifest { resource, body })
     }
 
@@ -196,7 +197,12 @@ impl User {
 
     /// Asks for the deletion, and gives the UID of the object, if there is one.
     pub(super) async fn delete(&self, resource: &ResourceType, id: &ObjectId, policy: Value) -> Result<Option<String>> {
-        self.world.progress.steps.lock().manifests.remove(id);
+        let goes_with_it = |other: &ObjectId| match &*id.plural {
+            "namespaces" => other.namespace == id.name,
+            "customresourcedefinitions" => format!("{}.{}", other.plural, other.group) == id.name,
+            _ => false,
+        };
+        self.world.progress.steps.lock().manifests.retain(|other, _| other != id && !goes_with_it(other));
         let uid = self.world.history.lock().objects.get(id).map(|object| metadata(object, "uid").to_owned());
         let options = json!({"propagationPolicy": policy});
         let deleted = self.request(Method::DELETE, &path(resource, id), "application/json", &options).await;

@@ -99,13 +99,16 @@ impl World {
     }
 
     fn observe(&self, change: Change) {
+        if self.failed.is_cancelled() {
+            return;
+        }
+        self.collector.observe(&change);
         if is_bookkeeping(&change.id.group, &change.id.plural) {
             if change.id.plural == "leases" && change.actor.is_operator() {
                 self.activity.lock().note_lease(&change);
             }
             return self.record(Entry::Change(change));
         }
-        self.collector.observe(&change);
         let written = change.after.clone().or(change.before.clone());
         self.record(Entry::Change(change));
         self.note_write();

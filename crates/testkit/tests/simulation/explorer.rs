@@ -338,6 +338,22 @@ fn a_mistake_in_the_test_is_named() {
         "the operator changes nothing",
     );
     fails(plain().install("{kind: Secret}"), store, Check::Scenario, "cannot set the simulation up");
+    let role =
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: a}, rules: [{resourceName: [a]}]}";
+    fails(plain().roles(role), store, Check::Scenario, "unknown fields: rules[0].resourceName");
+    fails(
+        plain().invariant("careless", |state| state.get::<Secret>("absent").unwrap().data.is_none()),
+        store,
+        Check::Scenario,
+        "unwrap",
+    );
+    async fn reports(_: Arc<Store>, cx: Context<Store>) -> Outcome {
+        cx.apply_child(config_map("config", "a")).await?;
+        cx.apply_status(json!({"ready": true})).await?;
+        Ok(Action::done())
+    }
+    let without_status = operator((), reports).install(CRD.replace("subresources: {status: {}}", ""));
+    fails(without_status, store, Check::Settles, "Does the CRD have `subresources");
     let broken = Simulation::new(async |_| Outcome::<Manager>::Err("no licence".into())).install(CRD);
     fails(broken, store, Check::Exit, "with no fault, the operator exits: no licence");
 
@@ -379,4 +395,59 @@ fn what_is_dropped_in_the_outside_system_and_made_again_counts_as_deleted() {
     let simulation = Simulation::with_outside(Databases::new, operator).install(CRD).without(Fault::Recreate);
     let failure = simulation.try_explore(async |cluster| put(cluster, 1, "a").await).unwrap_err();
     assert_fails(&failure, Check::Deletion, "\"db\" in the outside system was deleted");
+}
+
+#[test]
+fn a_cleanup_that_leaves_an_entry_in_the_outside_system_fails_unless_that_is_meant() {
+    type Databases = std::collections::BTreeSet<String>;
+    let operator = async |client, outside: kube_lookout_testkit::simulation::Outside<Databases>| -> Outcome<Manager> {
+        let reconcile = move |_: Arc<Store>, _: Context<Store>| {
+            let outside = outside.clone();
+            async move { Outcome::Ok(outside.call("create", |all| all.insert("db".into())).await.map(|_| Action::done())?) }
+        };
+        let clean_up = async |_, _| Ok(kube_lookout::controller::Cleanup::Done);
+        let manager = manager(client).await?;
+        manager.add(Controller::new("stores", reconcile).finalizer("lookout.example/db", clean_up));
+        Ok(manager)
+    };
+    let simulation = || Simulation::with_outside(Databases::new, operator).install(CRD).runs(0);
+    let scenario = async |cluster: &Cluster<Databases>| put(cluster, 1, "a").await;
+    assert_fails(
+        &simulation().try_explore(scenario).unwrap_err(),
+        Check::Owner,
+        "\"db\" in the outside system is left",
+    );
+    simulation().keeping_outside_entries().explore(scenario);
+}
+
+#[test]
+fn nothing_is_made_again_in_a_namespace_that_the_scenario_deletes() {
+    let report = operator((), two_children).without(Fault::Kill).runs(150).explore(async |cluster| {
+        cluster.apply("{apiVersion: v1, kind: Namespace, metadata: {name: shop}}").await?;
+        cluster
+            .apply("{apiVersion: lookout.example/v1, kind: Store, metadata: {name: db, namespace: shop}, spec: {}}")
+            .await?;
+        cluster.settle().await?;
+        cluster.delete::<Namespace>("shop").await
+    });
+    assert!(report.faults.contains_key(&Fault::Recreate));
+}
+
+#[test]
+fn manifests_are_read_as_kubectl_reads_them() {
+    let pods = "
+apiVersion: v1
+kind: PodList
+items:
+- metadata: {name: web}
+  spec:
+    containers: [{name: c, image: web}]
+    volumes: [{name: v, secret: {secretName: s, defaultMode: 0400}}]
+";
+    operator((), two_children).runs(0).explore(async |cluster| {
+        cluster.apply(pods).await?;
+        let pod = json!(cluster.get::<k8s_openapi::api::core::v1::Pod>("web").await?);
+        assert_eq!(pod["spec"]["volumes"][0]["secret"]["defaultMode"], 256);
+        put(cluster, 1, "a").await
+    });
 }

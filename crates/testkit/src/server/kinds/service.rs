@@ -75,6 +75,9 @@ fn apply_defaults(service: &mut Value) {
 fn drop_fields_of_old_type(service: &mut Value, old: Option<&Value>, _: Timestamp) {
     let Some(old) = old.map(|old| &old["spec"]) else { return };
     let spec = &mut service["spec"];
+    if !has_cluster_ip(spec) && spec["clusterIP"] != old["clusterIP"] && spec["clusterIPs"] == old["clusterIPs"] {
+        spec.set("clusterIPs", Vec::from_iter(spec.get("clusterIP").cloned()));
+    }
     type Need = fn(&Value) -> bool;
     let fields: [(Need, &[&str]); 4] = [
         (has_cluster_ip, &["clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy", "internalTrafficPolicy"]),

@@ -54,7 +54,7 @@ pub(super) fn allocate(state: &mut State, service: &mut Value, old: Option<&Valu
     let old = old.map_or(&Value::Null, |old| &old["spec"]);
     if has_cluster_ip(spec) {
         allocate_address(spec, old, &mut addresses, &mut state.random, &mut errors)?;
-    } else {
+    } else if old["clusterIPs"].is_null() {
         spec.set_default("clusterIPs", Vec::from_iter(spec.get("clusterIP").cloned()));
     }
     if has_node_ports(spec) && errors.0.is_empty() {

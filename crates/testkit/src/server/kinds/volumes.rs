@@ -161,7 +161,9 @@ fn validate_claim(claim: &Value, old: Option<&Value>, errors: &mut Errors) {
     }
     if claim["status"]["phase"] == "Bound" {
         rest.copy_from(&old["spec"], "volumeAttributesClassName");
-        rest["resources"]["requests"].copy_from(old.at("spec.resources.requests"), "storage");
+        if let Some(requests) = rest.pointer_mut("/resources/requests") {
+            requests.copy_from(old.at("spec.resources.requests"), "storage");
+        }
     }
     if rest != old["spec"] {
         let detail =
