@@ -83,6 +83,13 @@ fn deployment() {
     });
 }
 
+/// It has enough runs for each fault at each write, among them a 409 for the create that is no collision of names.
+#[test]
+fn a_new_deployment_gets_the_same_set_whatever_happens() {
+    let scenario = async |cluster: &Cluster| cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await;
+    simulation("deployment", "").runs(60).explore(scenario);
+}
+
 #[test]
 fn statefulset() {
     simulation("statefulset", "").nodes(1).explore(async |cluster| {
@@ -113,7 +120,7 @@ fn job_counts_exactly() {
 fn hpa_keeps_within_its_bounds() {
     // It scales first and then notes that in its status, so a kill in between loses the note.
     let simulation = simulation("hpa", "").ignoring("status.lastScaleTime").ignoring("status.desiredReplicas");
-    simulation.explore(async |cluster| {
+    simulation.runs(60).explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await?;
         cluster
             .apply_object(&autoscaler("web", json!({"minReplicas": 3, "scaleTargetRef": {"kind": "deployment"}})))

@@ -103,6 +103,10 @@ fn simplify(entry: &mut Value) {
 fn simplify_failure(status: &mut Value) {
     let has_own_wording = [400, 422, 500].map(Value::from).contains(&status["code"]);
     if let Some(Value::Array(causes)) = status.pointer_mut("/details/causes") {
+        // Whether the real server also calls the spec immutable depends on whether `requests` is empty or absent.
+        if causes.iter().any(|cause| cause["field"] == "spec.resources[storage]") {
+            causes.retain(|cause| cause["field"] != "spec");
+        }
         let describe = |cause: &Value| {
             let message = if has_own_wording { "" } else { text(&cause["message"]) };
             format!("{} {} {message}", text(&cause["field"]), text(&cause["reason"]))
