@@ -123,3 +123,23 @@ fn a_scale_down_keeps_a_claim_that_was_made_in_advance() {
     test.shows("sts db", "{.status.observedGeneration}", "2");
     test.shows("persistentvolumeclaims", "{..deletionTimestamp}{.items[*].metadata.name}", "data-db-0 data-db-1");
 }
+
+/// Upstream 1.34 starts the pod, on a claim that is about to be deleted.
+#[test]
+fn a_pod_waits_for_a_claim_that_goes_with_an_earlier_set_of_the_same_name() {
+    let [_, side] = Scenario::new().each(|side| side.clone());
+    let set = stateful_set("db", 1, json!({}));
+    // The garbage collector cannot resolve the first owner, and so leaves the claim as if it were behind.
+    let owners = json!([
+        {"apiVersion": "absent.example/v1", "kind": "Keeper", "name": "a", "uid": "keeper"},
+        {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "db", "uid": "earlier", "controller": true},
+    ]);
+    let metadata = json!({"name": "data-db-0", "ownerReferences": owners});
+    let spec = &set["spec"]["volumeClaimTemplates"][0]["spec"];
+    side.put(&json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}));
+    side.put(&set);
+    side.shows("sts db", "{.status.observedGeneration}", "1");
+    assert_eq!(side.read("pods", NAMES), "");
+    side.tell(r#"patch pvc data-db-0 -p {"metadata":{"ownerReferences":null}}"#);
+    side.shows("pods", NAMES, "db-0");
+}

@@ -70,9 +70,14 @@ fn replicaset() {
     });
 }
 
+/// As upstream's does, a Deployment that is made again counts a collision if the set of the earlier one is still there.
+fn deployments(others: &'static str) -> Simulation {
+    simulation("deployment", others).without(Fault::Recreate)
+}
+
 #[test]
 fn deployment() {
-    simulation("deployment", "replicaset,garbage-collector").nodes(1).explore(async |cluster| {
+    deployments("replicaset,garbage-collector").nodes(1).explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 2, on_node(json!({})))).await?;
         cluster.settle().await?;
         cluster.patch::<Deployment>("web", image("second")).await?;
@@ -86,8 +91,9 @@ fn deployment() {
 /// It has enough runs for each fault at each write, among them a 409 for the create that is no collision of names.
 #[test]
 fn a_new_deployment_gets_the_same_set_whatever_happens() {
-    let scenario = async |cluster: &Cluster| cluster.apply_object(&workload("Deployment", "web", 1, json!({}))).await;
-    simulation("deployment", "").runs(60).explore(scenario);
+    let deployment = workload("Deployment", "web", 1, json!({"progressDeadlineSeconds": 2}));
+    let scenario = async |cluster: &Cluster| cluster.apply_object(&deployment).await;
+    deployments("").runs(60).explore(scenario);
 }
 
 #[test]
@@ -328,9 +334,7 @@ fn a_template_that_a_webhook_changes_gets_one_set() {
         "policy",
         json!({"webhooks": [hook]}),
     );
-    let simulation = simulation("deployment", "replicaset,garbage-collector").nodes(1).install(hooks.to_string());
-    // A Deployment that is made again has no old set to count.
-    let simulation = simulation.without(Fault::Recreate);
+    let simulation = deployments("replicaset,garbage-collector").nodes(1).install(hooks.to_string());
     simulation.webhooks(move |_| Webhooks::default().mutate("/annotate", annotate)).explore(async |cluster| {
         cluster.apply_object(&workload("Deployment", "web", 1, on_node(json!({})))).await?;
         for (patch, sets) in [(json!({"spec": {"replicas": 2}}), 1), (image("second"), 2)] {

@@ -26,7 +26,7 @@ pub(super) async fn create_missing(
     let retention = Retention::of(set);
     for (index, (_, name)) in names(set, ordinal).enumerate() {
         if let Some(claim) = cx.get::<PersistentVolumeClaim>(&name).await? {
-            if retention.goes_with_pod(&claim.metadata, ordinal) || claim.metadata.deletion_timestamp.is_some() {
+            if retention.is_to_be_collected(&claim.metadata, ordinal) || claim.metadata.deletion_timestamp.is_some() {
                 return Ok(false);
             }
             continue;

@@ -117,9 +117,13 @@ impl<'a> Retention<'a> {
         }
     }
 
-    /// Whether a scale-down has given the claim to a pod.
-    pub(super) fn goes_with_pod(&self, claim: &ObjectMeta, ordinal: i64) -> bool {
-        self.deletes_when_scaled && claim.owner_references.iter().flatten().any(|owner| self.is_pod(owner, ordinal))
+    /// Whether a scale-down has given the claim to a pod, or it belongs to a deleted set of the same name.
+    pub(super) fn is_to_be_collected(&self, claim: &ObjectMeta, ordinal: i64) -> bool {
+        let owners = claim.owner_references.as_deref().unwrap_or_default();
+        let is_earlier_set = |owner: &OwnerReference| {
+            owner.kind == "StatefulSet" && owner.name == self.set.name_any() && !self.is_set(owner)
+        };
+        owners.iter().any(|owner| is_earlier_set(owner) || self.deletes_when_scaled && self.is_pod(owner, ordinal))
     }
 
     /// Adds to the metadata of a template what the policy asks of a new claim.
