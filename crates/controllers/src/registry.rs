@@ -1,5 +1,6 @@
 //! What each controller declares of itself.
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube_lookout::Manager;
 
@@ -15,7 +16,7 @@ use crate::workloads::{
     cronjob, daemonset, deployment, disruption, hpa, job, pod_gc, replicaset, replication_controller, scheduler,
     statefulset,
 };
-use crate::{SelectionError, Setting};
+use crate::{Config, SelectionError, Setting};
 
 /// Every controller.
 pub const CONTROLLERS: &[Registration] = &[
@@ -76,8 +77,9 @@ pub struct Registration {
     pub upstream: &'static [&'static str],
     /// Whether it would be wrong if it saw only some namespaces.
     pub needs_every_namespace: bool,
-    /// All the rights that it needs, throughout the cluster.
+    /// All the rights that it needs with its default settings, throughout the cluster.
     pub permissions: &'static [Permission],
+    pub(crate) more_rules: fn(&Config) -> Vec<PolicyRule>,
     pub(crate) settings: &'static [&'static [Setting]],
     pub(crate) definitions: fn() -> Vec<CustomResourceDefinition>,
     pub(crate) add_to: fn(&Manager, Settings<'_>) -> anyhow::Result<()>,
@@ -107,6 +109,15 @@ pub(crate) const fn may(verbs: &'static [&'static str], group: &'static str, res
     Permission { group, resource, verbs, names: &[] }
 }
 
+pub(crate) fn rule(verbs: &[&str], group: &str, resource: &str) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.iter().map(ToString::to_string).collect(),
+        ..PolicyRule::default()
+    }
+}
+
 pub(crate) const MAY_RECORD_EVENTS: Permission = may(&["create", "patch"], "events.k8s.io", "events");
 
 impl Registration {
@@ -120,6 +131,7 @@ impl Registration {
             upstream: &[],
             needs_every_namespace: false,
             permissions: &[],
+            more_rules: |_| Vec::new(),
             settings: &[],
             definitions: Vec::new,
             add_to,
@@ -137,6 +149,15 @@ impl Registration {
     /// What its part of the [config](crate::Config) may have.
     pub fn settings(&self) -> impl Iterator<Item = &'static Setting> + use<> {
         self.settings.iter().copied().flatten()
+    }
+
+    /// Its [`permissions`](Self::permissions), and any more that its settings call for. Each rule has one resource.
+    pub fn rules(&self, config: &Config) -> Vec<PolicyRule> {
+        let usual = self.permissions.iter().map(|it| PolicyRule {
+            resource_names: (!it.names.is_empty()).then(|| it.names.iter().map(ToString::to_string).collect()),
+            ..rule(it.verbs, it.group, it.resource)
+        });
+        usual.chain((self.more_rules)(config)).collect()
     }
 
     /// The custom resources that must be installed for it.

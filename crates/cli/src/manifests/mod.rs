@@ -80,12 +80,12 @@ impl Manifests {
         }
         let mut objects = Vec::new();
         for one in &deployed {
-            objects.extend(rights::of_controllers(one).into_iter().chain(rights::of_election(one)));
+            objects.extend(rights::of_controllers(one, config).into_iter().chain(rights::of_election(one)));
             objects.extend(workload::deployment(one, config)?.into_iter().chain(network::dns_service(one, config)));
         }
         if self.controllers.includes("vip") {
             let local = Self { controllers: "vip".parse()?, name: format!("{}-vip", self.name), ..self.clone() };
-            objects.extend(rights::of_controllers(&local).into_iter().chain(network::vip(&local, config)?));
+            objects.extend(rights::of_controllers(&local, config).into_iter().chain(network::vip(&local, config)?));
         }
         Ok(objects)
     }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube_lookout_controllers::Config;
 use serde_json::{Value, json};
 
 use super::Manifests;
@@ -14,9 +16,9 @@ fn unique_name(Manifests { name, namespace, .. }: &Manifests) -> String {
     format!("{name}:{namespace}")
 }
 
-pub(super) fn of_controllers(manifests: &Manifests) -> [Value; 3] {
+pub(super) fn of_controllers(manifests: &Manifests, config: &Config) -> [Value; 3] {
     let metadata = manifests.metadata(Some(&manifests.namespace), &manifests.name);
-    let [role, binding] = grant(manifests, None, &unique_name(manifests), &controller_rules(manifests));
+    let [role, binding] = grant(manifests, None, &unique_name(manifests), &controller_rules(manifests, config));
     [json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}), role, binding]
 }
 
@@ -38,19 +40,15 @@ pub(super) fn of_election(manifests: &Manifests) -> Vec<Value> {
     own.into_iter().chain(grant(manifests, Some(upstream::NAMESPACE), &unique_name(manifests), &rival)).collect()
 }
 
-fn controller_rules(manifests: &Manifests) -> Vec<Value> {
-    let mut verbs = BTreeMap::<_, BTreeSet<&str>>::new();
-    for permission in manifests.controllers.controllers().flat_map(|controller| controller.permissions) {
-        verbs.entry((permission.group, permission.resource, permission.names)).or_default().extend(permission.verbs);
+fn controller_rules(manifests: &Manifests, config: &Config) -> Vec<Value> {
+    let mut verbs = BTreeMap::<_, BTreeSet<String>>::new();
+    for rule in manifests.controllers.controllers().flat_map(|controller| controller.rules(config)) {
+        verbs.entry((rule.api_groups, rule.resources, rule.resource_names)).or_default().extend(rule.verbs);
     }
-    let rule = |((group, resource, names), verbs): ((_, _, &[&str]), _)| {
-        let mut rule = json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-        if !names.is_empty() {
-            rule["resourceNames"] = json!(names);
-        }
-        rule
-    };
-    verbs.into_iter().map(rule).collect()
+    let rules = verbs.into_iter().map(|((api_groups, resources, resource_names), verbs)| {
+        json!(PolicyRule { api_groups, resources, resource_names, verbs: Vec::from_iter(verbs), ..Default::default() })
+    });
+    rules.collect()
 }
 
 /// A role and its binding, in a namespace or throughout the cluster.

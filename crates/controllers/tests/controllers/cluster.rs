@@ -119,7 +119,7 @@ impl Cluster {
     }
 
     fn start_one(&self, controller: &Registration, config: &Config, scope: Scope) -> (Admin, JoinHandle<()>) {
-        let kubeconfig = self.account_for(controller);
+        let kubeconfig = self.account_for(controller, config);
         let manager = self.runtime.block_on(async {
             let client = connect(kubeconfig.path()).await;
             let builder = Manager::builder("test").client(client.clone()).scope(scope);
@@ -129,12 +129,9 @@ impl Cluster {
         (manager.admin(), self.runtime.spawn(async { manager.run_until(pending()).await.unwrap() }))
     }
 
-    fn account_for(&self, Registration { name, permissions, .. }: &Registration) -> tempfile::NamedTempFile {
-        let rules = Value::from_iter(
-            permissions
-                .iter()
-                .map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs, "resourceNames": it.names})),
-        );
+    fn account_for(&self, controller: &Registration, config: &Config) -> tempfile::NamedTempFile {
+        let name = controller.name;
+        let rules = controller.rules(config);
         let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": name}));
         let (role, user) = (json!({"kind": "ClusterRole", "name": name}), json!({"kind": "User", "name": name}));
         let items = [

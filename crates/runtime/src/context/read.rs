@@ -36,6 +36,12 @@ impl<T, S> Context<T, S> {
         Ok(self.find::<K>(name.into(), None).await?.map(|object| object.decode()).transpose()?)
     }
 
+    /// Like [`get`](Self::get), for a resource that has no Rust type. `K` is any view of it.
+    pub async fn get_as<K>(&self, resource: &ResourceType, name: impl Into<Name<'_>>) -> Result<Option<Object<K>>> {
+        let address = self.reconcile.locate("get", resource.clone(), name.into())?;
+        Ok(self.reconcile.get(&address, Read::whole(self.reading)).await?.map(Object::new))
+    }
+
     /// Reads a few fields of one object, as a type `V` that names them. Only a change in those fields is a trigger.
     pub async fn view<K: Kind, V: DeserializeOwned + PartialEq + 'static>(
         &self,

@@ -69,8 +69,12 @@ impl Fleet {
     /// # Panics
     /// Outside a Tokio runtime, if the fleet has a cluster.
     pub fn informer<T: Kind>(&self, scope: Scope) -> FleetInformer<T> {
-        let scope = if T::metadata_api() { scope.metadata_only() } else { scope };
-        let watch = Arc::new(Watch { resource: ResourceType::of::<T>(), scope, informers: RwLock::default() });
+        self.informer_as(ResourceType::of::<T>(), if T::metadata_api() { scope.metadata_only() } else { scope })
+    }
+
+    /// Like [`informer`](Self::informer), for a resource that has no Rust type. `T` is any view of it.
+    pub fn informer_as<T>(&self, resource: ResourceType, scope: Scope) -> FleetInformer<T> {
+        let watch = Arc::new(Watch { resource, scope, informers: RwLock::default() });
         let mut watches = self.0.watches.lock();
         self.0.members.borrow().iter().for_each(|(name, member)| watch.follow(name, Some(member)));
         watches.push(Arc::downgrade(&watch));

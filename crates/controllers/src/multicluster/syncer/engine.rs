@@ -1,12 +1,15 @@
 //! Makes a controller of a plugin.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
+use kube_lookout::context::Error;
 use kube_lookout::controller::Trigger;
 use kube_lookout::fleet::{ClusterKey, Fleet};
-use kube_lookout::{Action, Context, Controller, Informer, Manager, Object, ObjectKey};
+use kube_lookout::{Action, Context, Controller, Informer, Manager, Object, ObjectKey, ResourceType};
 
+use super::pair::Sides;
 use super::tenant::{
     Annotated, CLUSTER, NAME, NAMESPACE, Tenant, VC_NAME, VC_NAMESPACE, VC_UID, VirtualCluster, fleet_name,
 };
@@ -17,7 +20,7 @@ use crate::kinds::cached;
 use crate::multicluster::in_every_cluster;
 
 /// After that, the patrol tries again.
-const MOST_RETRIES: u32 = 16;
+pub(super) const MOST_RETRIES: u32 = 16;
 
 pub(super) fn add<P: SyncPlugin>(
     plugin: Arc<P>,
@@ -43,7 +46,11 @@ pub(super) fn add<P: SyncPlugin>(
     Ok(())
 }
 
-fn key_of<K>(shared: &Object<K>, audience: &Audience, namespaces: &Informer<Namespace>) -> Option<ClusterKey> {
+pub(super) fn key_of<K>(
+    shared: &Object<K>,
+    audience: &Audience,
+    namespaces: &Informer<Namespace>,
+) -> Option<ClusterKey> {
     let (marks, name) = match audience {
         Audience::Original => {
             let mut marks = shared.view::<Annotated>().ok()?.metadata.annotations;
@@ -66,17 +73,35 @@ async fn pass<P: SyncPlugin>(
     key: ClusterKey,
     cx: Context<()>,
 ) -> Result<Action, ProviderError> {
-    let [namespace, name, ..] = Vec::from_iter(key.cluster().split('/'))[..] else { return Ok(Action::forget()) };
-    let tenant = cx.get::<VirtualCluster>((namespace, name)).await?.map(|cluster| Tenant::of(&cluster));
-    let Some(tenant) = tenant.filter(|tenant| tenant.fleet_name() == key.cluster()) else {
-        return Ok(Action::forget());
+    let sides = match sides_of(key.cluster(), &tenants, cx).await? {
+        ControlFlow::Continue(sides) => sides,
+        ControlFlow::Break(action) => return Ok(action),
     };
-    // A tenant that is detached loses nothing, and its keys run when it is back.
-    let Some(in_tenant) = cx.in_cluster(&tenants, key.cluster()).await? else { return Ok(Action::done()) };
-    let pair = Pair::new(tenant, in_tenant, cx, key.object().clone(), plugin.shared_name(key.object().name()));
+    let shared_name = plugin.shared_name(key.object().name());
+    let pair = Pair::new(sides, ResourceType::of::<P::Object>(), P::Object::default, key.object().clone(), shared_name);
     plugin.patrol(&pair).await?;
     // A change that the shared cluster refuses must not keep its news from the tenant.
     let (down, up) = (plugin.downward(&pair).await, plugin.upward(&pair).await);
     down.and(up)?;
     Ok(if pair.has_found_any() { Action::done() } else { Action::forget() })
+}
+
+/// Breaks with the reconcile's result if the tenant has gone or is detached.
+pub(super) async fn sides_of(
+    cluster: &str,
+    tenants: &Fleet,
+    cx: Context<()>,
+) -> Result<ControlFlow<Action, Sides>, Error> {
+    let [namespace, name, ..] = Vec::from_iter(cluster.split('/'))[..] else {
+        return Ok(ControlFlow::Break(Action::forget()));
+    };
+    let tenant = cx.get::<VirtualCluster>((namespace, name)).await?.map(|cluster| Tenant::of(&cluster));
+    let Some(tenant) = tenant.filter(|tenant| tenant.fleet_name() == cluster) else {
+        return Ok(ControlFlow::Break(Action::forget()));
+    };
+    Ok(match cx.in_cluster(tenants, cluster).await? {
+        Some(in_tenant) => ControlFlow::Continue(Sides { tenant, in_tenant, in_shared: cx }),
+        // A tenant that is detached loses nothing, and its keys run when it is back.
+        None => ControlFlow::Break(Action::done()),
+    })
 }

@@ -3,7 +3,10 @@
 //! Each kind is synced by a [`SyncPlugin`]. Add one for your own with [`Config::sync_plugin`](crate::Config::sync_plugin).
 
 mod attachment;
+mod chosen;
+mod custom;
 mod engine;
+mod extras;
 mod pair;
 mod plugin;
 mod plugins;
@@ -18,6 +21,7 @@ use kube_lookout::Manager;
 use kube_lookout::fleet::Fleet;
 use serde_json::json;
 
+use self::extras::{CUSTOM_RESOURCES, Extras, INGRESSES, PRIORITY_CLASSES};
 pub use self::pair::Pair;
 pub use self::plugin::{Audience, SyncPlugin};
 pub use self::tenant::{Tenant, VirtualCluster, VirtualClusterSpec, VirtualClusterStatus};
@@ -50,7 +54,12 @@ pub(crate) const REGISTRATION: Registration = Registration {
         may(READ, "storage.k8s.io", "storageclasses"),
         MAY_RECORD_EVENTS,
     ],
-    settings: &[&[PATROL.setting, NODE_EXPIRY.setting], OF_A_QUEUE],
+    more_rules: extras::rules,
+    settings: &[
+        &[PATROL.setting, NODE_EXPIRY.setting],
+        &[INGRESSES.setting, PRIORITY_CLASSES.setting, CUSTOM_RESOURCES.setting],
+        OF_A_QUEUE,
+    ],
     definitions: || vec![crate::definition::open(VirtualCluster::crd(), &json!({}), &[["Phase", ".status.phase"]])],
     ..Registration::of(add_to)
 };
@@ -67,8 +76,10 @@ pub(crate) fn installer<P: SyncPlugin>(plugin: P) -> (&'static str, Installer) {
 }
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
+    let extras = Extras::of(settings)?;
     let tenants = attachment::follow(manager, settings)?;
-    let mut plugins = BTreeMap::from_iter(plugins::built_in(settings.get(&NODE_EXPIRY)?));
+    let mut plugins = BTreeMap::from_iter(plugins::built_in(settings.get(&NODE_EXPIRY)?, &extras));
     plugins.extend(settings.parts().sync_plugins.clone());
-    plugins.values().try_for_each(|install| install(manager, settings, &tenants))
+    plugins.values().try_for_each(|install| install(manager, settings, &tenants))?;
+    extras.custom.into_iter().try_for_each(|chosen| custom::add(chosen, manager, settings, &tenants))
 }

@@ -1,16 +1,16 @@
 //! One object of a tenant, and its counterpart in the shared cluster.
 
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube_lookout::context::{Error, Kind, Target};
+use kube::{Resource, ResourceExt};
+use kube_lookout::context::{Error, Kind, Manifest, Target};
 use kube_lookout::events::Event;
-use kube_lookout::{Context, ObjectKey, ResourceType};
+use kube_lookout::{Context, Object, ObjectKey, ResourceType};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::tenant::{CLUSTER, NAME, NAMESPACE, Tenant, Texts, UID, VC_NAME, VC_NAMESPACE, VC_UID, shortened};
 use crate::ProviderError;
@@ -26,27 +26,33 @@ pub struct Pair<K> {
     key: ObjectKey,
     shared_name: String,
     has_found_any: AtomicBool,
-    kind: PhantomData<fn() -> K>,
+    resource: ResourceType,
+    /// What a new copy begins as.
+    empty: fn() -> K,
 }
 
-impl<K: Kind + Serialize + Clone + Default> Pair<K> {
+struct Found<K> {
+    object: Object<K>,
+    value: Arc<K>,
+}
+
+/// A tenant that is attached, with access to it and to the shared cluster.
+pub(super) struct Sides {
+    pub(super) tenant: Tenant,
+    pub(super) in_tenant: Context<()>,
+    pub(super) in_shared: Context<()>,
+}
+
+impl<K: Resource + Serialize + DeserializeOwned + Clone + Send + Sync + 'static> Pair<K> {
     pub(super) fn new(
-        tenant: Tenant,
-        in_tenant: Context<()>,
-        in_shared: Context<()>,
+        Sides { tenant, in_tenant, in_shared }: Sides,
+        resource: ResourceType,
+        empty: fn() -> K,
         key: ObjectKey,
         shared_name: String,
     ) -> Self {
-        let shared_name = if is_namespace::<K>() { tenant.shared_namespace(key.name()) } else { shared_name };
-        Self {
-            tenant,
-            in_tenant,
-            in_shared,
-            key,
-            shared_name,
-            has_found_any: AtomicBool::new(false),
-            kind: PhantomData,
-        }
+        let shared_name = if is_namespace(&resource) { tenant.shared_namespace(key.name()) } else { shared_name };
+        Self { tenant, in_tenant, in_shared, key, shared_name, has_found_any: AtomicBool::new(false), resource, empty }
     }
 
     /// Whose object it is.
@@ -71,7 +77,7 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
 
     /// The tenant's object.
     pub async fn tenant_object(&self) -> Result<Option<Arc<K>>, Error> {
-        self.in_tenant.get(&self.key).await.map(|found| self.note(found))
+        Ok(self.note(self.read(&self.in_tenant, &self.key).await?.map(|found| found.value)))
     }
 
     /// The copy of it in the shared cluster, unless that was made from an earlier object of its name.
@@ -103,23 +109,24 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
             self.mark(copy.meta_mut(), &original);
             shape(copy, &original);
         };
-        let written = match self.in_shared.get::<K>(&place).await? {
+        let written = match self.read(&self.in_shared, &place).await? {
             None if original.meta().deletion_timestamp.is_some() => return Ok(()),
             None => {
-                let mut copy = K::default();
+                let mut copy = (self.empty)();
                 copy.meta_mut().namespace = Some(place.namespace().to_owned()).filter(|it| !it.is_empty());
                 copy.meta_mut().name = Some(place.name().into());
                 // Caches pack the objects that share it against one another.
                 copy.meta_mut().generate_name.clone_from(&original.meta().generate_name);
                 edit(&mut copy);
-                unless_terminating(self.in_shared.create(copy).await).map(drop)
+                let manifest = Manifest::dynamic(self.resource.clone(), serde_json::to_value(copy)?);
+                unless_terminating(self.in_shared.create(manifest).await).map(drop)
             }
-            Some(other) if !self.is_own(&other) => {
+            Some(other) if !self.is_own(&other.value) => {
                 self.warn(&original, "NameTaken", "the shared cluster has something else under its name".into());
                 return Ok(());
             }
-            Some(copy) if !is_copy_of(&*copy, &*original) || copy.meta().deletion_timestamp.is_some() => return Ok(()),
-            Some(copy) => self.in_shared.update(&copy, edit).await.map(drop),
+            Some(copy) if !is_copy_of(&*copy.value, &*original) || copy.object.is_deleting() => return Ok(()),
+            Some(copy) => self.in_shared.update(&copy.object, edit).await.map(drop),
         };
         match written {
             Err(error) if error.status().is_some_and(|status| matches!(status.code, 400 | 403 | 422)) => {
@@ -144,40 +151,59 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
                 it.labels_mut().extend(labels.clone());
                 it.annotations_mut().extend(annotations.clone());
             };
-            self.in_tenant.update(&original, edit).await?;
+            self.in_tenant.update(self.target(&original), edit).await?;
         }
         Ok(())
     }
 
     /// Deletes the copy if the tenant's own server says that its original has gone, or has been replaced.
     pub async fn remove_orphan(&self) -> Result<(), ProviderError> {
-        let Some(copy) = self.copy().await?.filter(|copy| copy.meta().deletion_timestamp.is_none()) else {
+        let Some(Found { object, value: copy }) = self.find_copy().await?.filter(|it| !it.object.is_deleting()) else {
             return Ok(());
         };
-        if self.in_tenant.get::<K>(&self.key).await?.is_some_and(|original| is_copy_of(&*copy, &*original)) {
+        if self.tenant_object().await?.is_some_and(|original| is_copy_of(&*copy, &*original)) {
             return Ok(());
         }
         // This fails while the tenant does not serve the kind.
-        let live = self.in_tenant.fetch(Target::<K>::named(self.key.namespace(), self.key.name())).await?;
+        let original = Target::<K>::dynamic(self.resource.clone(), self.key.namespace(), self.key.name());
+        let live = self.in_tenant.fetch(original).await?;
         if live.is_some_and(|original| copy.annotations().get(UID).is_some_and(|uid| uid == original.uid())) {
             return Ok(());
         }
-        Ok(self.in_shared.delete(&copy).await?)
+        Ok(self.in_shared.delete(&object).await?)
     }
 
     /// Records a Warning in the tenant.
     pub fn warn(&self, original: &K, reason: &str, note: String) {
-        self.in_tenant.recorder().record(original, Event::warning(reason, note));
+        self.in_tenant.recorder().record(self.target(original), Event::warning(reason, note));
     }
 
     /// Whatever has its name in the tenant's part of the shared cluster, copy or not.
     pub(super) async fn shared_object(&self) -> Result<Option<Arc<K>>, Error> {
-        let Some(place) = self.shared_key().await? else { return Ok(None) };
-        self.in_shared.get(&place).await
+        Ok(self.find_shared().await?.map(|found| found.value))
     }
 
     pub(super) async fn copy(&self) -> Result<Option<Arc<K>>, Error> {
-        Ok(self.note(self.shared_object().await?.filter(|copy| self.is_own(copy))))
+        Ok(self.find_copy().await?.map(|found| found.value))
+    }
+
+    pub(super) fn target(&self, object: &K) -> Target<K> {
+        let named = Target::dynamic(self.resource.clone(), &object.namespace().unwrap_or_default(), &object.name_any());
+        named.with_uid(&object.uid().unwrap_or_default())
+    }
+
+    async fn find_shared(&self) -> Result<Option<Found<K>>, Error> {
+        let Some(place) = self.shared_key().await? else { return Ok(None) };
+        self.read(&self.in_shared, &place).await
+    }
+
+    async fn find_copy(&self) -> Result<Option<Found<K>>, Error> {
+        Ok(self.note(self.find_shared().await?.filter(|copy| self.is_own(&copy.value))))
+    }
+
+    async fn read(&self, side: &Context<()>, key: &ObjectKey) -> Result<Option<Found<K>>, Error> {
+        let Some(object) = side.get_as::<K>(&self.resource, key).await? else { return Ok(None) };
+        Ok(Some(Found { value: object.decode()?, object }))
     }
 
     /// The key is kept for as long as there is something on either side.
@@ -199,7 +225,8 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
 
     fn is_own(&self, copy: &K) -> bool {
         let marks = copy.annotations();
-        let original_name = marks.get(if is_namespace::<K>() { NAMESPACE } else { NAME }).or(copy.meta().name.as_ref());
+        let original_name =
+            marks.get(if is_namespace(&self.resource) { NAMESPACE } else { NAME }).or(copy.meta().name.as_ref());
         self.tenant.has_marked(marks) && original_name.is_some_and(|name| name == self.key.name())
     }
 
@@ -213,7 +240,7 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
         let (mut labels, mut marks) =
             (merged(copy.labels.take(), original.labels()), merged(copy.annotations.take(), original.annotations()));
         let owner = [(VC_NAME.to_owned(), tenant.name.clone()), (VC_NAMESPACE.to_owned(), tenant.namespace.clone())];
-        let namespace = if is_namespace::<K>() { key.name() } else { key.namespace() };
+        let namespace = if is_namespace(&self.resource) { key.name() } else { key.namespace() };
         let identity = [
             (CLUSTER, tenant.key()),
             (NAMESPACE, namespace),
@@ -222,7 +249,7 @@ impl<K: Kind + Serialize + Clone + Default> Pair<K> {
         ];
         marks.extend(identity.map(|(key, value)| (key.into(), value.into())).into_iter().chain(owner.clone()));
         marks.extend((self.shared_name != key.name()).then(|| (NAME.into(), key.name().into())));
-        if !is_namespace::<K>() {
+        if !is_namespace(&self.resource) {
             marks.insert(
                 "tenancy.x-k8s.io/ownerReferences".into(),
                 serde_json::json!(original.meta().owner_references).to_string(),
@@ -237,6 +264,6 @@ pub(super) fn is_copy_of(copy: &impl ResourceExt, original: &impl ResourceExt) -
     copy.annotations().get(UID) == original.meta().uid.as_ref()
 }
 
-fn is_namespace<K: Kind>() -> bool {
-    ResourceType::of::<K>() == ResourceType::of::<Namespace>()
+fn is_namespace(resource: &ResourceType) -> bool {
+    resource.api().group.is_empty() && resource.api().plural == "namespaces"
 }

@@ -1,5 +1,6 @@
 //! Three real servers: a host, and two that are its tenants or members. Tests take turns with them.
 
+mod extras;
 mod federation;
 mod isolation;
 mod syncer;

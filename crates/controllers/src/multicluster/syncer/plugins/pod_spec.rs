@@ -24,17 +24,11 @@ pub(super) fn refused_field(spec: &PodSpec) -> Option<&'static str> {
 }
 
 /// The token that admission adds to every pod is left out too, but that is no news.
-pub(super) fn dropped_field(spec: &PodSpec) -> Option<&'static str> {
+pub(super) fn asks_for_token(spec: &PodSpec) -> bool {
     let has_token = |volume: &Volume| {
         volume.projected.iter().flat_map(|it| it.sources.iter().flatten()).any(|it| it.service_account_token.is_some())
     };
-    let asks_for_token =
-        spec.volumes.iter().flatten().any(|volume| !volume.name.starts_with("kube-api-access-") && has_token(volume));
-    let fields = [
-        ("a projected serviceAccountToken", asks_for_token),
-        ("priorityClassName", spec.priority_class_name.is_some()),
-    ];
-    fields.into_iter().find_map(|(field, is_given)| is_given.then_some(field))
+    spec.volumes.iter().flatten().any(|volume| !volume.name.starts_with("kube-api-access-") && has_token(volume))
 }
 
 pub(super) fn shared(original: &Pod, tenant: &Tenant, addresses: &Addresses) -> PodSpec {

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use kube_lookout::context::Error;
 use serde_json::json;
 
-use super::nodes;
 use super::pod_spec::{self, Addresses};
+use super::{nodes, priority};
 use crate::ProviderError;
 use crate::deletion::awaits_only_finalizers;
 use crate::number::seconds;
@@ -19,7 +19,9 @@ use crate::syncer::{Pair, SyncPlugin};
 /// On a tenant's pod, from its binding on. It tells a pod whose copy has gone from one that chose its own node.
 const PLACED: &str = "tenancy.x-k8s.io/placed";
 
-pub(super) struct Pods;
+pub(super) struct Pods {
+    pub(super) keeps_public_priority: bool,
+}
 
 impl SyncPlugin for Pods {
     type Object = Pod;
@@ -75,13 +77,22 @@ impl SyncPlugin for Pods {
         else {
             return Ok(());
         };
-        if let Some(field) = pod_spec::dropped_field(spec_of(&original)) {
-            pair.warn(&original, "NotSupported", format!("{field} is left out"));
+        if pod_spec::asks_for_token(spec_of(&original)) {
+            pair.warn(&original, "NotSupported", "a projected serviceAccountToken is left out".into());
+        }
+        let mut class = spec_of(&original).priority_class_name.clone();
+        if let Some(name) = &class
+            && !(self.keeps_public_priority && priority::is_offered(name, pair.in_shared()).await?)
+        {
+            let note = "priorityClassName is left out, as the shared cluster does not offer that class to tenants";
+            pair.warn(&original, "NotSupported", note.into());
+            class = None;
         }
         let shape = |copy: &mut Pod, original: &Pod| {
             copy.labels_mut().insert(CLUSTER.into(), shortened(pair.tenant().key().into()));
-            copy.spec.get_or_insert_with(|| {
-                pod_spec::shared(original, pair.tenant(), &Addresses { api: api.clone(), dns: dns.clone() })
+            copy.spec.get_or_insert_with(|| PodSpec {
+                priority_class_name: class.clone(),
+                ..pod_spec::shared(original, pair.tenant(), &Addresses { api: api.clone(), dns: dns.clone() })
             });
         };
         pair.copy_down(shape).await

@@ -1,21 +1,17 @@
 //! Claims go down. The volumes that they get come up, and so do the public classes.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::{Namespace, PersistentVolume as Volume, PersistentVolumeClaim as Claim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use kube_lookout::context::{Error, Kind};
+use kube_lookout::context::Error;
 use kube_lookout::{Context, Object};
-use serde::Serialize;
 
+use super::upward::{copy_up, everyone_if_public, if_public, remove_stray};
 use crate::ProviderError;
 use crate::syncer::pair::is_copy_of;
-use crate::syncer::tenant::{CLUSTER, NAMESPACE, UID};
+use crate::syncer::tenant::NAMESPACE;
 use crate::syncer::{Audience, Pair, SyncPlugin};
-
-const PUBLIC: &str = "tenancy.x-k8s.io/super.public";
 
 pub(super) struct Claims;
 pub(super) struct Volumes;
@@ -112,80 +108,19 @@ impl SyncPlugin for Classes {
     const ID: &'static str = "storageclass";
 
     fn audience(&self, shared: &Object<StorageClass>) -> Audience {
-        if shared.labels().get(PUBLIC) == Some("true") { Audience::Everyone } else { Audience::Nobody }
+        everyone_if_public(shared)
     }
 
     async fn patrol(&self, pair: &Pair<StorageClass>) -> Result<(), ProviderError> {
-        remove_stray(pair, |shared, _| async move { wanted_class(pair, &shared).await }).await
+        remove_stray(pair, |shared, _| async move { if_public(pair, &shared).await }).await
     }
 
     async fn upward(&self, pair: &Pair<StorageClass>) -> Result<(), ProviderError> {
-        let wanted = wanted_class(pair, pair.in_shared()).await?;
+        let wanted = if_public(pair, pair.in_shared()).await?;
         let shape = |copy: &mut StorageClass, wanted: &StorageClass| {
             *copy =
                 StorageClass { metadata: ObjectMeta { annotations: None, ..copy.metadata.clone() }, ..wanted.clone() }
         };
         copy_up(pair, wanted, shape).await
     }
-}
-
-async fn wanted_class(pair: &Pair<StorageClass>, shared: &Context<()>) -> Result<Option<StorageClass>, Error> {
-    let class = shared
-        .get::<StorageClass>(pair.key())
-        .await?
-        .filter(|it| it.labels().get(PUBLIC).is_some_and(|value| value == "true"));
-    Ok(pair.note(class).map(Arc::unwrap_or_clone))
-}
-
-/// `wanted` has the metadata of the shared cluster's object. One that the tenant made itself is left alone.
-async fn copy_up<K: Kind + Serialize + Clone + Default>(
-    pair: &Pair<K>,
-    wanted: Option<K>,
-    shape: impl Fn(&mut K, &K) + Send + Sync,
-) -> Result<(), ProviderError> {
-    let Some(wanted) = wanted else { return Ok(()) };
-    let marks =
-        [(CLUSTER.to_owned(), pair.tenant().key().to_owned()), (UID.to_owned(), wanted.uid().unwrap_or_default())];
-    let edit = |copy: &mut K| {
-        shape(copy, &wanted);
-        copy.meta_mut().labels = wanted.meta().labels.clone();
-        copy.annotations_mut().extend(wanted.annotations().clone().into_iter().chain(marks.clone()));
-    };
-    match pair.tenant_object().await? {
-        None => {
-            let mut copy = K::default();
-            *copy.meta_mut() = ObjectMeta { name: Some(wanted.name_any()), ..ObjectMeta::default() };
-            edit(&mut copy);
-            pair.in_tenant().create(copy).await?;
-        }
-        Some(own) if !pair.tenant().has_marked(own.annotations()) => {
-            pair.warn(
-                &own,
-                "NameTaken",
-                "the shared cluster has one of this name for this tenant, which this one hides".into(),
-            );
-        }
-        Some(copy) if is_copy_of(&*copy, &wanted) => _ = pair.in_tenant().update(&copy, edit).await?,
-        Some(_) => {}
-    }
-    Ok(())
-}
-
-/// Deletes a copy that was made here, if both servers say that the tenant should not have it.
-async fn remove_stray<K: Kind + Serialize + Clone + Default, F: Future<Output = Result<Option<K>, Error>>>(
-    pair: &Pair<K>,
-    wanted: impl Fn(Context<()>, Context<()>) -> F,
-) -> Result<(), ProviderError> {
-    let copy = pair
-        .tenant_object()
-        .await?
-        .filter(|it| pair.tenant().has_marked(it.annotations()) && it.meta().deletion_timestamp.is_none());
-    let Some(copy) = copy else { return Ok(()) };
-    let (shared, tenant) = (pair.in_shared(), pair.in_tenant());
-    for (shared, tenant) in [(shared.clone(), tenant.clone()), (shared.live(), tenant.live())] {
-        if wanted(shared, tenant).await?.is_some_and(|wanted| is_copy_of(&*copy, &wanted)) {
-            return Ok(());
-        }
-    }
-    Ok(tenant.delete(&copy).await?)
 }

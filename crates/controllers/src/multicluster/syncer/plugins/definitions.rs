@@ -1,0 +1,47 @@
+//! The CRDs of the chosen custom resources come up.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceConversion, CustomResourceDefinition as Definition, CustomResourceDefinitionVersion,
+};
+use kube_lookout::Object;
+
+use super::upward::copy_up;
+use crate::ProviderError;
+use crate::syncer::chosen::Chosen;
+use crate::syncer::{Audience, Pair, SyncPlugin};
+
+pub(super) struct Definitions(pub(super) Vec<Chosen>);
+
+impl Definitions {
+    fn named(&self, name: &str) -> Option<&Chosen> {
+        self.0.iter().find(|chosen| chosen.definition() == name)
+    }
+}
+
+impl SyncPlugin for Definitions {
+    type Object = Definition;
+    const ID: &'static str = "customresourcedefinition";
+    const WATCHES_TENANTS: bool = false;
+
+    fn audience(&self, shared: &Object<Definition>) -> Audience {
+        self.named(shared.name()).map_or(Audience::Nobody, |_| Audience::Everyone)
+    }
+
+    /// A tenant's copy is never deleted, since its objects would go with it.
+    async fn patrol(&self, _pair: &Pair<Definition>) -> Result<(), ProviderError> {
+        Ok(())
+    }
+
+    /// A copy has the chosen version alone, since a tenant cannot reach the shared cluster's conversion webhook.
+    async fn upward(&self, pair: &Pair<Definition>) -> Result<(), ProviderError> {
+        let shared = pair.note(pair.in_shared().get::<Definition>(pair.key()).await?);
+        let Some((chosen, shared)) = self.named(pair.key().name()).zip(shared) else { return Ok(()) };
+        let version = chosen.version_in(&shared)?.clone();
+        let mut wanted = Definition::clone(&shared);
+        wanted.spec.versions = vec![CustomResourceDefinitionVersion { storage: true, ..version }];
+        wanted.spec.conversion = Some(CustomResourceConversion { strategy: "None".into(), webhook: None });
+        // Its name stands for its UID, so that a CRD which is installed again updates the same copy.
+        wanted.metadata.uid.clone_from(&shared.metadata.name);
+        copy_up(pair, Some(wanted), |copy, wanted| copy.spec = wanted.spec.clone()).await
+    }
+}
