@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::cluster::{Cluster, connect};
 use crate::crashes::BARE;
 use crate::garbage_collector::{MAPS, put_map, reference};
-use crate::objects::{NAMES, definition, list, object, pod, quota};
+use crate::objects::{NAMES, definition, list, object, pod, quota, workload};
 use crate::scenario::{Side, until};
 
 const RECORD: &str = r"{.metadata.annotations.lookout/orphaned-owners}";
@@ -122,4 +122,27 @@ fn a_quota_lists_nothing_while_its_caches_account_for_every_admission() {
     side.tell("delete secret key");
     side.shows("quota few", "{.status.used.secrets}", "0");
     assert_eq!(side.read("quota few", "{.status.used.pods}"), "1");
+}
+
+#[test]
+fn a_deployments_own_set_that_its_cache_lacks_is_no_collision() {
+    let (side, proxy, _controller) = behind_proxy("deployment");
+    side.put(&workload("Deployment", "web", 1, json!({})));
+    side.shows("replicasets", "{.items[*].spec.replicas}", "1");
+    let mut set: serde_json::Value = serde_json::from_str(&side.read("replicasets", "{.items[0]}")).unwrap();
+    set["metadata"]["resourceVersion"].take();
+
+    let is_late = |request: &Request| request.is_watch() && request.path().ends_with("replicasets");
+    let late = move |request: &Request| is_late(request).then_some(Fault::Delay(Duration::from_secs(3)));
+    proxy.inject(move |request| late(request).or((request.method() == "POST").then_some(Fault::Status(403))));
+    proxy.cut();
+    side.tell("delete replicasets --all");
+    let reason = "{.status.conditions[?(@.type=='Progressing')].reason}";
+    side.shows("deployment web", reason, "ReplicaSetCreateError");
+    // This stands for a create that lands late.
+    side.run_with_input(["create", "-f=-"], set.to_string()).unwrap();
+    proxy.inject(late);
+    side.tell("scale deployment web --replicas=2");
+    side.shows("replicasets", "{.items[*].spec.replicas}", "2");
+    assert_eq!(side.read("deployment web", "{.status.collisionCount}"), "");
 }

@@ -106,6 +106,17 @@ impl<'a> Family<'a> {
         (format!("{stem}-{hash}"), hash)
     }
 
+    /// False if the set that has the name is the Deployment's own and has only just been made, as by a create that landed late.
+    pub(super) async fn is_next_name_taken(&self) -> Result<bool, Error> {
+        let (own, (name, _)) = (self.cx.object(), self.next_name());
+        let holder = self.cx.fetch(Target::<ReplicaSet>::named(own.namespace(), &name)).await?;
+        Ok(holder.is_some_and(|holder| {
+            holder.is_deleting()
+                || holder.controller().is_none_or(|controller| controller.uid != own.uid())
+                || self.sets.iter().any(|set| set.object.uid() == holder.uid())
+        }))
+    }
+
     pub(super) fn sizes(&self) -> Vec<sizes::Set> {
         let size = |set: &Set| sizes::Set {
             is_new: set.is_new,

@@ -85,10 +85,10 @@ async fn roll(goal: &Goal, family: &mut Family<'_>, report: &mut Report<'_>, cx:
             Ok(()) => report.created(),
             Err(error) if error.is_namespace_terminating() => return Ok(()),
             Err(error) => {
-                if error.kind() == ErrorKind::AlreadyExists {
-                    report.collided()
-                } else {
-                    report.cannot_create(&error.message())
+                if error.kind() != ErrorKind::AlreadyExists {
+                    report.cannot_create(&error.message());
+                } else if family.is_next_name_taken().await? {
+                    report.collided();
                 }
                 cx.set_status(&report.status).await?;
                 return Err(error.into());
