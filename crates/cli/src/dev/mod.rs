@@ -18,6 +18,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube_lookout::{Event, Informers, Manager, Scope};
 use kube_lookout_controllers::{Config, Selection};
 use kube_lookout_testkit::{ControlPlane, SimulatedMetrics, SimulatedNodes, Upstream};
+use serde_json::json;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -67,7 +68,7 @@ pub(crate) struct Dev {
     /// The controllers to run, separated by commas: `*` is all that a cluster usually has, and `-NAME` removes one
     #[arg(long, value_name = "LIST", default_value = "*", allow_hyphen_values = true)]
     controllers: Selection,
-    /// Run these in the real kube-controller-manager or kube-scheduler instead, by Lookout's names or by theirs
+    /// Run these in the real kube-controller-manager or kube-scheduler instead, by Lookout's names or by theirs; `*` is all of those chosen
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = Named::parse)]
     upstream_controllers: Vec<Named>,
     #[command(flatten)]
@@ -89,6 +90,7 @@ struct Services {
 impl Dev {
     pub(crate) async fn run(mut self, stop: CancellationToken) -> anyhow::Result<()> {
         self.controllers = MORE_DEFAULTS.into_iter().try_fold(self.controllers, Selection::with_default)?;
+        self.upstream_controllers = upstream::expand(&self.upstream_controllers, &self.controllers);
         for named in &self.upstream_controllers {
             if let Named::Ours(controller) = named {
                 self.controllers = self.controllers.without(controller);
@@ -104,10 +106,14 @@ impl Dev {
 
         let config =
             config.root_ca(plane.root_ca()).provisioner(storage::PROVISIONER, storage::Folders::within(&plane));
-        let config = match config.get(TOKENS, "privateKeyFile") {
-            Some(_) => config,
-            None => config.set(TOKENS, "privateKeyFile", plane.service_account_key().to_string_lossy())?,
-        };
+        let defaults = [
+            (TOKENS, "privateKeyFile", json!(plane.service_account_key().to_string_lossy())),
+            ("tenant-syncer", "ingresses", json!(true)),
+            ("tenant-syncer", "priorityClasses", json!(true)),
+        ];
+        let config = defaults.into_iter().try_fold(config, |config, (controller, setting, value)| {
+            if config.get(controller, setting).is_some() { Ok(config) } else { config.set(controller, setting, value) }
+        })?;
         let client = plane.client().await?;
         let informers = Informers::new(client.clone());
         let mut services = Services { config, client, informers, tasks: JoinSet::new(), stop: stop.child_token() };

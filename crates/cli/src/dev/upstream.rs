@@ -1,9 +1,10 @@
 //! `--upstream-controllers`
 
 use anyhow::Context;
-use kube_lookout_controllers::{CONTROLLERS, Registration};
+use kube_lookout_controllers::{CONTROLLERS, Registration, Selection};
 use kube_lookout_testkit::{ControlPlane, Upstream};
 
+const ALL: &str = "*";
 const SCHEDULER: &str = "scheduler";
 /// Its own limit of 20 requests a second would make it look slow beside the others.
 const UNHURRIED: [&str; 2] = ["--kube-api-qps=500", "--kube-api-burst=500"];
@@ -19,10 +20,9 @@ impl Named {
     pub(super) fn parse(name: &str) -> Result<Self, String> {
         let name = name.trim();
         match CONTROLLERS.iter().find(|controller| controller.name == name || controller.upstream.contains(&name)) {
-            Some(ours) if ours.upstream.is_empty() && ours.name != SCHEDULER => {
-                Err("Kubernetes has no such controller".into())
-            }
+            Some(ours) if !has_counterpart(ours) => Err("Kubernetes has no such controller".into()),
             Some(ours) => Ok(Self::Ours(ours)),
+            None if name == ALL => Ok(Self::Theirs(ALL.into())),
             None => Ok(Self::Theirs(crate::usage::label(name)?)),
         }
     }
@@ -34,6 +34,21 @@ impl Named {
             Self::Theirs(theirs) => theirs.strip_suffix("-controller").unwrap_or(theirs) == name,
         }
     }
+}
+
+fn has_counterpart(controller: &Registration) -> bool {
+    !controller.upstream.is_empty() || controller.name == SCHEDULER
+}
+
+/// Replaces `*` with each chosen controller that Kubernetes has too.
+pub(super) fn expand(named: &[Named], chosen: &Selection) -> Vec<Named> {
+    let expanded = named.iter().flat_map(|named| match named {
+        Named::Theirs(name) if name == ALL => {
+            chosen.controllers().filter(|it| has_counterpart(it)).map(Named::Ours).collect()
+        }
+        named => vec![named.clone()],
+    });
+    expanded.collect()
 }
 
 /// They take their Leases, so that `lookout run` can tell that they are there.

@@ -1,0 +1,3 @@
+module lookout/e2e
+
+go 1.24.0
