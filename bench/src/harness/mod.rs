@@ -4,6 +4,7 @@ mod chart;
 mod churn;
 mod cluster;
 mod controllers;
+mod dev;
 mod live;
 mod network;
 mod process;
@@ -55,7 +56,7 @@ pub struct Options {
     #[arg(long, value_name = "FOLDER")]
     clusters: Option<PathBuf>,
     /// For how long the soak disturbs the controllers
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=1440))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(10..=1440))]
     soak_minutes: u64,
     /// Write a chart here, as SVG
     #[arg(long, value_name = "FILE")]
@@ -82,6 +83,8 @@ enum Part {
     Hold,
     /// The same, through a rollout
     Roll,
+    /// `lookout dev` filling 1,000 simulated nodes with pods, against upstream's controllers and scheduler
+    Fill,
     /// A pod's change, among few Services and among many
     Endpoints,
     /// The same for DNS queries. It needs dnsperf
@@ -159,6 +162,7 @@ impl Bench<'_> {
         }
         self.part(Hold, || controllers::hold(self))?;
         self.part(Roll, || controllers::roll(self))?;
+        self.part(Fill, || dev::fill(self))?;
         self.part(Endpoints, || network::endpoints(self))?;
         self.part(Dns, || network::dns(self))?;
         self.part(Syncer, || tenants::sync(self))?;

@@ -122,11 +122,11 @@ impl Process {
     }
 
     pub(super) fn peak(&self) -> anyhow::Result<f64> {
-        memory(&self.child, "VmHWM:")
+        memory(self.child.id(), "VmHWM:")
     }
 
     pub(super) fn resident(&self) -> anyhow::Result<f64> {
-        memory(&self.child, "VmRSS:")
+        memory(self.child.id(), "VmRSS:")
     }
 
     fn reply(&self) -> anyhow::Result<Figures> {
@@ -135,8 +135,8 @@ impl Process {
 }
 
 /// In bytes.
-pub(super) fn memory(process: &Child, field: &str) -> anyhow::Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+pub(super) fn memory(process: u32, field: &str) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB")).context("it has ended")?;
     Ok(kib.trim().parse::<f64>()? * 1024.0)
 }

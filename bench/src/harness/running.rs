@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(900);
 const REST: Duration = Duration::from_secs(3);
 const TICKS_PER_SECOND: f64 = 100.;
 
-pub(super) struct Running(Child);
+pub(super) struct Running(pub(super) Child);
 
 pub(super) fn wait_until(what: &str, mut is_done: impl FnMut() -> anyhow::Result<bool>) -> anyhow::Result<()> {
     let began = Instant::now();
@@ -31,6 +31,13 @@ pub(super) fn wait_until(what: &str, mut is_done: impl FnMut() -> anyhow::Result
         sleep(Duration::from_millis(200));
     }
     Ok(())
+}
+
+/// In seconds.
+pub(super) fn cpu(process: u32) -> anyhow::Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
 }
 
 /// From now on. etcd 3.4 cannot begin a watch with the objects that there are.
@@ -83,11 +90,11 @@ impl Running {
     }
 
     pub(super) fn peak(&self) -> anyhow::Result<f64> {
-        memory(&self.0, "VmHWM:")
+        memory(self.0.id(), "VmHWM:")
     }
 
     pub(super) fn resident(&self) -> anyhow::Result<f64> {
-        memory(&self.0, "VmRSS:")
+        memory(self.0.id(), "VmRSS:")
     }
 
     /// What each of them is open on.
@@ -100,9 +107,7 @@ impl Running {
     }
 
     pub(super) fn cpu(&self) -> anyhow::Result<f64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        Ok(times.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+        cpu(self.0.id())
     }
 
     pub(super) fn wait_for_rest(&self) -> anyhow::Result<()> {

@@ -16,9 +16,7 @@ use super::process::LOOKOUT;
 use super::running::{Running, wait_until};
 
 /// Each has a restart of the server in its middle, and ends with a measurement at rest.
-const SPELLS: u32 = 6;
-/// Journals and caches fill up to their budgets during these.
-const WARM_UP: usize = 3;
+const SPELL_MINUTES: u64 = 5;
 const MOST_GROWTH: f64 = 1.15;
 const STEP: Duration = Duration::from_secs(3);
 
@@ -39,9 +37,10 @@ pub(super) fn soak(bench: &Bench<'_>) -> anyhow::Result<()> {
     wait_until("the first namespace settles", || Ok(churn.unsettled()?.is_none()))?;
 
     println!("| Minute | Steps | Settled after | RSS | Tasks | Descriptors |\n|---|---|---|---|---|---|");
-    let (began, half) = (Instant::now(), Duration::from_mins(bench.options.soak_minutes) / SPELLS / 2);
+    let began = Instant::now();
+    let half = Duration::from_mins(SPELL_MINUTES) / 2;
     let mut usage = Vec::new();
-    for _ in 0..SPELLS {
+    for _ in 0..bench.options.soak_minutes.div_ceil(SPELL_MINUTES) {
         disturb(half, &mut churn, &proxy, &mut random)?;
         plane.restart_api_server()?;
         disturb(half, &mut churn, &proxy, &mut random)?;
@@ -55,8 +54,10 @@ pub(super) fn soak(bench: &Bench<'_>) -> anyhow::Result<()> {
         println!("| {minute} | {} | {wait} s | {mebibytes:.1} MiB | {tasks} | {files} |", churn.steps());
         usage.push(now);
     }
+    // Journals and caches fill up to their budgets during the first half.
+    let warm_up = &usage[..usage.len() / 2];
     for (place, what) in ["memory", "tasks", "descriptors"].into_iter().enumerate() {
-        let warm = usage[..WARM_UP].iter().map(|figures| figures[place]).fold(0., f64::max);
+        let warm = warm_up.iter().map(|figures| figures[place]).fold(0., f64::max);
         let last = usage[usage.len() - 1][place];
         ensure!(last <= warm * MOST_GROWTH, "its {what} grew from {warm} to {last}");
     }

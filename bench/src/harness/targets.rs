@@ -2,6 +2,7 @@
 
 use super::cluster::{Etcd, Workload, scenario};
 use super::controllers::{HOLD, ROLL};
+use super::dev::FILL;
 use super::network::{CHANGE, RESOLVE};
 use super::tenants::{FREEZE, IDLE, SYNC};
 
@@ -88,6 +89,9 @@ pub(super) fn all() -> Vec<Target> {
     add("Controllers rolling Deployments: CPU", ROLL, "cpu", BestPeer, most(0.5), None);
     add("The same: writes", ROLL, "writes", BestPeer, most(1.0), None);
     add("The same: wall time", ROLL, "wall", BestPeer, most(1.0), None);
+    add("`dev` filling 1,000 nodes with 10,000 pods: wall time", FILL, "wall", BestPeer, None, None);
+    add("The same: peak RSS", FILL, "peak", BestPeer, None, None);
+    add("The same: CPU", FILL, "cpu", BestPeer, None, None);
     add("A pod's change among 5,000 Services: CPU", CHANGE, "cpu", BestPeer, None, None);
     add("The same, against 10 Services", CHANGE, "more time", Nothing, most(1.2), None);
     add("DNS queries among 10,000 Services", RESOLVE, "queries", Nothing, None, None);
