@@ -56,6 +56,8 @@ impl Logging {
             }
             Command::Dev(_) if self.log_level.is_none() => {
                 targets = targets.with_targets([("kube_lookout", LevelFilter::WARN), ("kube_lookout_testkit", level)]);
+                // The server's warnings are about the controllers' own requests, such as that Endpoints are deprecated.
+                targets = targets.with_target("kube_lookout::client::warnings", LevelFilter::ERROR);
             }
             _ => {}
         }

@@ -42,7 +42,11 @@ async fn the_example_runs_and_its_folder_brings_it_back() {
 
     kubectl(&export, "create cronjob nightly --image=none --schedule=@daily");
     let log = dev.stderr.through("WARN nothing will act on the CronJob default/nightly");
-    assert!(!log.iter().any(|line| line.contains("starting to watch")), "{log:#?}");
+    assert!(!log.iter().any(|line| line.contains("starting to watch") || line.contains("deprecated")), "{log:#?}");
+    kubectl(&export, "create quota none --hard=count/replicasets.apps=0");
+    kubectl(&export, "create deployment refused --image=none");
+    assert!(dev.stderr.until("; retrying").contains("default/refused"));
+    kubectl(&export, "delete quota/none deployment/refused --cascade=foreground");
     assert_eq!(
         kubectl(&export, "get endpoints,endpointslices -l '!app' -o 'jsonpath={..ports[*].name}'"),
         "https https"

@@ -5,7 +5,7 @@ use jiff::{Timestamp, ToSpan};
 use serde_json::json;
 
 use crate::objects::{NAMES, cron_job};
-use crate::scenario::Scenario;
+use crate::scenario::{Scenario, Side};
 
 fn make_due(test: &Scenario) {
     test.tell(r#"patch cronjob backup --subresource=status -p {"status":{"lastScheduleTime":"2020-06-01T00:00:00Z"}}"#);
@@ -44,4 +44,13 @@ fn the_latest_missed_time_is_started_in_its_zone_and_the_policies_hold() {
     test.shows("jobs", NAMES, "");
     test.shows("cronjob backup", "{.status.active}", "");
     test.agree_on("cronjobs");
+    // Upstream has none for a Job that its history limit deletes at once.
+    let [_, ours] = test.each(|side| side.clone());
+    ours.shows("events --field-selector=reason=SawCompletedJob", "{.items[0].reason}", "SawCompletedJob");
+
+    reschedule(3, "Forbid");
+    test.shows("cronjob backup", "{.status.active[*].name}", &job_name(3));
+    test.tell("delete jobs --all");
+    test.shows("cronjob backup", "{.status.active}", "");
+    test.shows("events --field-selector=reason=MissingJob", "{.items[0].reason}", "MissingJob");
 }

@@ -19,6 +19,8 @@ fn pods_go_first_then_the_rest_and_a_finalizer_or_a_broken_group_holds_the_names
         object("emptied.example/v1", "Widget", "plain", json!({})),
         object("emptied.example/v1", "Widget", "held", json!({"metadata": {"finalizers": ["example.com/hold"]}})),
     ]));
+    let bare = r#"{"status":{"conditions":[{"type":"Audited","status":"False"}]}}"#;
+    test.tell(&format!("patch {namespace} --subresource=status -p {bare}"));
     let _alone = BROKEN_GROUP.lock();
     test.tell(&format!("delete {namespace} --wait=false"));
     test.shows(&namespace, "{.status.conditions[?(@.type=='NamespaceDeletionContentFailure')].status}", "True");

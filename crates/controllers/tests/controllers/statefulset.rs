@@ -50,9 +50,12 @@ fn claims_follow_the_retention_policy() {
     test.put(&stateful_set("db", 3, spec));
     test.tell(DONE);
     test.agree_on(ALL);
+    let demote = json!([{"op": "replace", "path": "/metadata/ownerReferences/0/controller", "value": false}]);
+    test.tell(&format!("patch pvc data-db-6 --type=json -p {demote}"));
     test.tell("delete pod db-5 --wait=false");
     test.tell("scale sts db --replicas=2");
     test.shows("persistentvolumeclaims", NAMES, "data-db-5 data-db-6");
+    test.shows("pvc data-db-6", "{..ownerReferences[*].controller}", "true");
     test.agree_on(ALL);
 
     test.tell(r#"patch sts db -p {"spec":{"persistentVolumeClaimRetentionPolicy":{"whenDeleted":"Retain"}}}"#);

@@ -163,7 +163,8 @@ impl<K: KeyType> Engine<K> {
         let retained = self.retained(key, term);
         let started = retained.key.state().begin(job.priority(), Instant::now());
         let (controller, trigger) = (&self.identity.names.name, &started.triggers[0]);
-        let span = tracing::info_span!("reconcile", controller, key = label(key), trigger);
+        // At this level, the span names the object in warnings and errors even where nothing else is logged.
+        let span = tracing::error_span!("reconcile", controller, key = label(key), trigger);
         let lease = self.gate.lease_scope(key, term.clone());
         let reconcile = Reconcile::begin(self.identity.clone(), retained, lease, &started, self.monitor.is_inspected());
         let mut underway = self.monitor.begin(label(key), started.triggers, job.waited());

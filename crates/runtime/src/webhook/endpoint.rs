@@ -77,7 +77,8 @@ impl Endpoint {
         }
         let request = review["request"].take();
         let (uid, text) = (request["uid"].clone(), |member: &str| request[member].as_str());
-        let span = tracing::info_span!("webhook", path = self.path, namespace = text("namespace"), name = text("name"));
+        let span =
+            tracing::error_span!("webhook", path = self.path, namespace = text("namespace"), name = text("name"));
         let handling = AssertUnwindSafe(async { (self.handler)(request).await }).catch_unwind();
         let mut response = handling.instrument(span.clone()).await.unwrap_or_else(|panic| {
             tracing::error!(parent: span, "the webhook {}", report_panic(&*panic));

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use kube_lookout::client::Discovery;
 use kube_lookout::{Action, Controller, Manager, ResourceType, clock};
@@ -53,8 +52,9 @@ type Context = kube_lookout::Context<Namespace, State>;
 
 #[derive(Serialize, Deserialize)]
 struct Status {
+    /// Those of other writers may have nothing but a type and a status.
     #[serde(default)]
-    conditions: Vec<Condition>,
+    conditions: Vec<Value>,
 }
 
 fn add_to(manager: &Manager, settings: Settings<'_>) -> anyhow::Result<()> {
@@ -111,8 +111,8 @@ async fn reconcile(namespace: Arc<Namespace>, cx: Context) -> anyhow::Result<Act
 
 fn status(namespace: &Namespace, left: &Leftovers, unavailable: &[String], cx: &Context) -> anyhow::Result<Status> {
     let condition = |type_, [well, ill]: [&str; 2], what: &str, items: &[String]| match items {
-        [] => cx.condition(type_, false, well, &format!("{what}: none")),
-        _ => cx.condition(type_, true, ill, &format!("{what}: {}", items.join(", "))),
+        [] => json!(cx.condition(type_, false, well, &format!("{what}: none"))),
+        _ => json!(cx.condition(type_, true, ill, &format!("{what}: {}", items.join(", ")))),
     };
     let mut conditions = vec![
         condition(
@@ -147,7 +147,8 @@ fn status(namespace: &Namespace, left: &Leftovers, unavailable: &[String], cx: &
         ),
     ];
     let Status { conditions: stored } = serde_json::from_value(json!(namespace.status.clone().unwrap_or_default()))?;
-    let foreign = Vec::from_iter(stored.into_iter().filter(|it| conditions.iter().all(|ours| ours.type_ != it.type_)));
-    conditions.extend(foreign);
+    let foreign =
+        Vec::from_iter(stored.into_iter().filter(|it| conditions.iter().all(|ours| ours["type"] != it["type"])));
+    conditions.splice(..0, foreign);
     Ok(Status { conditions })
 }

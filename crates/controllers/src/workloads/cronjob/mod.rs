@@ -82,6 +82,7 @@ async fn reconcile(cron: Arc<CronJob>, cx: Context) -> anyhow::Result<Action> {
             scheduled_time(&cron, run).filter(|&time| status.last_schedule_time < Some(Time(time)) && time <= cx.now());
         time.into_iter().for_each(|time| note_started(&mut status, run, time));
     }
+    let ended = Vec::from_iter(status.active.iter().flatten().filter_map(|listed| ending(listed, &runs)));
     let mut status = plan::status(status, &runs);
 
     let schedule = Schedule::parse(&spec.schedule, spec.time_zone.as_deref());
@@ -101,6 +102,7 @@ async fn reconcile(cron: Arc<CronJob>, cx: Context) -> anyhow::Result<Action> {
     }
     // This comes before the deletions, since a Job that has gone is known only from the status.
     cx.set_status(&status).await?;
+    ended.into_iter().for_each(|event| cx.record(event));
     for run in plan::surplus(spec, &runs) {
         delete(&run.reference, &cx).await?;
     }
@@ -121,6 +123,17 @@ async fn runs(status: &CronJobStatus, cx: &Context) -> Result<Vec<Run>, Error> {
         }
     }
     jobs.iter().map(read).collect()
+}
+
+/// The Event for a Job that the status lists as active, unless it still is.
+fn ending(listed: &ObjectReference, runs: &[Run]) -> Option<Event> {
+    let name = listed.name.as_deref().unwrap_or_default();
+    match runs.iter().find(|run| run.reference.uid == listed.uid).map(|run| &run.outcome) {
+        Some(Outcome::Running) => None,
+        Some(Outcome::Complete(_)) => Some(Event::normal("SawCompletedJob", format!("Job {name} has completed"))),
+        Some(Outcome::Failed) => Some(Event::normal("SawCompletedJob", format!("Job {name} has failed"))),
+        None => Some(Event::normal("MissingJob", format!("Job {name} was deleted while it was active"))),
+    }
 }
 
 fn read(job: &Object<Job>) -> Result<Run, Error> {

@@ -23,7 +23,7 @@ pub(super) async fn carry_out(decision: Decision, cx: Context<()>) -> Result<(),
         Verdict::Unschedulable(why, preemption) => mark_unschedulable(key, uid, why, preemption.as_ref(), &cx).await,
     };
     written.map_err(|error| {
-        if !error.is_outdated() {
+        if !error.is_outdated() && !error.is_namespace_terminating() {
             tracing::warn!(controller = "scheduler", object = %decision.key, "{error}; retrying");
         }
         decision
@@ -34,7 +34,9 @@ async fn bind(key: &ObjectKey, uid: &str, node: &str, cx: &Context<()>) -> Resul
     let metadata = json!({"name": key.name(), "uid": uid});
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
     cx.create_subresource(target(key, uid), "binding", binding).await?;
-    cx.recorder().record(target(key, uid), Event::normal("Scheduled", format!("Bound to {node}")));
+    // Tools wait for these very words, Kubernetes' own tests among them.
+    let note = format!("Successfully assigned {key} to {node}");
+    cx.recorder().record(target(key, uid), Event::normal("Scheduled", note));
     Ok(())
 }
 

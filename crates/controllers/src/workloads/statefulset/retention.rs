@@ -142,8 +142,8 @@ impl<'a> Retention<'a> {
             return owners;
         }
         let wanted = self.owner(place).filter(|_| !self.has_other_controller(claim));
-        owners.retain(|owner| !self.is_ours(owner, ordinal) || wanted.as_ref().is_some_and(|it| it.uid == owner.uid));
-        let missing = wanted.filter(|wanted| !owners.iter().any(|owner| owner.uid == wanted.uid));
+        owners.retain(|owner| !self.is_ours(owner, ordinal) || wanted.as_ref() == Some(owner));
+        let missing = wanted.filter(|wanted| !owners.contains(wanted));
         owners.extend(missing);
         owners
     }
