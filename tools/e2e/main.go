@@ -136,33 +136,36 @@ func together(jobs []func() error) error {
 	return errors.Join(failures...)
 }
 
-// report fails if Lookout does not pass a spec that the control passes.
+// report fails if Lookout does not pass a spec that the control passes, or if the control proves nothing.
 func report(specs []spec) error {
 	passed := map[string]int{}
 	var shortfall, unknown int
 	for _, one := range specs {
 		ours, theirs := one.state(lookout), one.state(control)
-		switch {
-		case ours == statePassed && theirs == statePassed:
-			passed[lookout]++
-			passed[control]++
-		case ours == statePassed:
-			passed[lookout]++
+		for side, state := range map[string]string{lookout: ours, control: theirs} {
+			switch state {
+			case statePassed:
+				passed[side]++
+			case stateNotRun, stateCrashed:
+				unknown++
+			}
+		}
+		if ours == statePassed && theirs != statePassed {
 			fmt.Printf("only Lookout passes (control: %s): %s\n", theirs, one)
-		case theirs == statePassed:
-			passed[control]++
+		}
+		if ours != statePassed && theirs == statePassed {
 			shortfall++
 			fmt.Printf("only the control passes (Lookout: %s): %s\n    %s.log\n", ours, one, one.stem(lookout))
-		case ours == stateNotRun || theirs == stateNotRun:
-			unknown++
 		}
 	}
 	fmt.Printf("Of %d specs, Lookout passes %d and the control %d.\n", len(specs), passed[lookout], passed[control])
-	if shortfall > 0 {
+	switch {
+	case shortfall > 0:
 		return fmt.Errorf("%d specs pass only under the control", shortfall)
-	}
-	if unknown > 0 {
-		return fmt.Errorf("%d specs that neither side has passed were not run on both", unknown)
+	case unknown > 0:
+		return fmt.Errorf("%d runs of a spec crashed, or have not been made", unknown)
+	case passed[control] == 0:
+		return errors.New("the control passes no spec, so there is nothing to compare with")
 	}
 	return nil
 }

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	statePassed = "passed"
-	stateNotRun = "not run"
+	statePassed  = "passed"
+	stateNotRun  = "not run"
+	stateCrashed = "crashed"
 )
 
 var (
@@ -104,7 +105,7 @@ func (s spec) run(side string, on *cluster) error {
 	if err := suite.Run(); err != nil && !errors.As(err, &exit) {
 		return err
 	}
-	state := "crashed"
+	state := stateCrashed
 	reports, _ := readReport(path)
 	if place := slices.IndexFunc(reports, func(it specReport) bool { return it.name() == s }); place >= 0 {
 		state = reports[place].State

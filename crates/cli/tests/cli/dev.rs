@@ -268,3 +268,22 @@ async fn cassandra_comes_up_in_order_and_its_namespace_leaves_nothing_behind() {
     assert_eq!(run(&format!("get {kinds} -o name")), "");
     eventually("Released Released Released", async || run("get pv -o jsonpath={..phase}")).await;
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn kube_prometheus_becomes_ready_with_no_upstream_controller() {
+    let mut dev = Running::start(&mut lookout("", "dev"));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    let run = |line: &str| kubectl(&export, &format!("--namespace=monitoring {line}"));
+    run("create namespace monitoring");
+    // The file has only the workloads.
+    let manifests = source("../../../shared/data/manifests/kube-prometheus-workloads.yaml");
+    for line in std::fs::read_to_string(&manifests).unwrap().lines() {
+        if let Some(account) = line.trim().strip_prefix("serviceAccountName: ") {
+            run(&format!("create serviceaccount {account}"));
+        }
+    }
+    run(&format!("apply -f '{}'", manifests.display()));
+    assert_eq!(run("rollout status deployments,daemonsets --timeout=120s").matches("successfully").count(), 6);
+    assert_eq!(run("get pods -o jsonpath={..phase}"), ["Running"; 10].join(" "));
+}

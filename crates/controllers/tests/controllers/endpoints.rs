@@ -188,6 +188,8 @@ fn endpoints_that_are_kept_by_hand_are_mirrored_while_their_service_has_no_selec
     test.put(&list([service_without_selector("db"), manual_endpoints("db", &["192.0.2.1", "!2001:db8::1"])]));
     test.shows(mirrors, "{..addresses[*]} {..ready}", "192.0.2.1 2001:db8::1 true false");
     test.agree_on("endpointslices");
+    let bare = r#"{"status":{"conditions":[{"type":"Audited","status":"True"}]}}"#;
+    test.tell(&format!("patch service db --subresource=status -p {bare}"));
     test.put(&manual_endpoints("db", &["192.0.2.2"]));
     test.tell("annotate endpoints db note=a");
     test.shows(mirrors, "{..addresses[*]} {..note}", "192.0.2.2 a");

@@ -21,6 +21,9 @@ fn a_no_execute_taint_evicts_at_once_or_after_the_toleration() {
         yard.place(name, spec, "a1");
     }
     yard.test.tell(r#"patch pod plain -p {"metadata":{"finalizers":["example.com/hold"]}}"#);
+    let far = json!({"type": "Audited", "status": "True", "lastTransitionTime": "9999-12-31T23:59:59Z"});
+    let patch = json!({"status": {"conditions": [far]}});
+    yard.test.tell(&format!("patch node {} --subresource=status -p {patch}", yard.node("a1")));
     yard.test.tell(&format!("taint node {} broken:NoExecute", yard.node("a1")));
     yard.test.shows("pods --field-selector=status.phase=Running", NAMES, "patient lasting");
     yard.test.shows(

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::cluster::{COMPARED, Cluster, connect};
 use crate::history::History;
 use crate::objects::{
-    annotated, autoscaler, budget, claim, cron_job, daemon_set, job, list, manual_endpoints, quota,
-    replication_controller, service, service_without_selector, stateful_set, token_secret, volume, workload,
+    NAMES, annotated, autoscaler, budget, claim, cron_job, daemon_set, job, list, manual_endpoints, pod,
+    pod_with_scratch, quota, replication_controller, service, service_without_selector, stateful_set, token_secret,
+    volume, workload,
 };
 use crate::scenario::{Side, until};
 
@@ -158,4 +159,59 @@ fn handing_over_and_back_creates_deletes_and_rolls_nothing() {
     side.tell("annotate pods -l job-name lookout/ready=false");
     side.shows("jobs", "{..ready} {..active}", "0 0 2 2");
     assert_eq!((history.created_and_deleted(), owned()), ((0, 0), before));
+}
+
+/// What is under way at the handover: a CronJob's Job, an unbound ephemeral claim, a tolerated taint and a cordon.
+#[test]
+fn work_in_progress_is_taken_over_and_handed_back() {
+    const CONTROLLERS: &str = "cronjob,ephemeral-volume,nodelifecycle,taint-eviction,scheduler";
+    let cluster = Cluster::start();
+    let side = cluster.plane.kubectl().in_new_namespace().unwrap();
+    let start_upstream =
+        || cluster.start_upstream(CONTROLLERS, "--node-monitor-grace-period=25s --node-monitor-period=1s");
+    let identities = || side.read("jobs,pvc", "{.items[*].metadata.uid}");
+    let taints = |expected: &str| side.shows("node node-1", "{.spec.taints[*].key}", expected);
+    let begin = |era: &str| {
+        let tolerating =
+            json!({"key": "broken", "operator": "Exists", "tolerationSeconds": 900, "effect": "NoExecute"});
+        side.put(&list([
+            cron_job(era, "0 0 1 1 *", json!({"concurrencyPolicy": "Allow"})),
+            pod_with_scratch(era),
+            pod(&format!("patient-{era}"), json!({"spec": {"nodeName": "node-2", "tolerations": [tolerating]}})),
+        ]));
+        let due = json!({"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}});
+        side.tell(&format!("patch cronjob {era} --subresource=status -p {due}"));
+        side.shows(&format!("cronjob {era}"), "{.status.active[*].kind}", "Job");
+        side.shows(&format!("pvc {era}-data"), "{.kind}", "PersistentVolumeClaim");
+    };
+    let upstream = start_upstream();
+    begin("theirs");
+    side.tell("taint node node-2 broken:NoExecute");
+    side.tell("cordon node-1");
+    taints("node.kubernetes.io/unschedulable");
+    drop(upstream);
+
+    let before = identities();
+    let config = cluster.config(json!({}));
+    let ours = Vec::from_iter(CONTROLLERS.split(',').map(|name| cluster.start_for_now(name, &config)));
+    side.tell("uncordon node-1");
+    taints("");
+    side.put(&pod("intolerant", json!({"spec": {"nodeName": "node-2"}})));
+    side.shows("pod intolerant", "{.kind}", "");
+    assert_eq!(identities(), before);
+    begin("ours");
+    side.tell("cordon node-1");
+    taints("node.kubernetes.io/unschedulable");
+    drop(ours);
+
+    let before = identities();
+    let _upstream = start_upstream();
+    side.tell("uncordon node-1");
+    taints("");
+    side.put(&pod("intolerant", json!({"spec": {"nodeName": "node-2"}})));
+    side.shows("pod intolerant", "{.kind}", "");
+    assert_eq!(identities(), before);
+    side.shows("pods", NAMES, "ours theirs patient-ours patient-theirs");
+    side.tell("delete jobs --all");
+    side.shows("cronjobs", "{..active}", "");
 }

@@ -25,23 +25,26 @@ use crate::objects::{
 
 pub(crate) const RUNS: u64 = 12;
 
-async fn manager(client: kube::Client, controllers: &str) -> Result<Manager> {
+async fn manager(client: kube::Client, controllers: &str, config: &Config) -> Result<Manager> {
     let manager = Manager::builder("controllers").client(client).build().await?;
-    controllers.parse::<Selection>()?.add_to(&manager, &Config::default())?;
+    controllers.parse::<Selection>()?.add_to(&manager, config)?;
     Ok(manager)
 }
 
 pub(crate) fn simulation(controller: &'static str, others: &'static str) -> Simulation {
-    let permissions = Registration::named(controller).unwrap().permissions.iter();
-    let rules = permissions.map(|it| json!({"apiGroups": [it.group], "resources": [it.resource], "verbs": it.verbs}));
-    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "a", json!({"rules": Value::from_iter(rules)}));
-    let simulation = Simulation::new(async move |client| manager(client, controller).await);
-    let simulation = simulation.roles(role.to_string()).runs(RUNS);
+    let simulation = configured(controller, Config::default());
     if others.is_empty() {
         simulation
     } else {
-        simulation.controllers(async move |client| manager(client, others).await)
+        simulation.controllers(async move |client| manager(client, others, &Config::default()).await)
     }
+}
+
+pub(crate) fn configured(controller: &'static str, config: Config) -> Simulation {
+    let rules = Registration::named(controller).unwrap().rules(&config);
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "a", json!({"rules": rules}));
+    let simulation = Simulation::new(async move |client| manager(client, controller, &config).await);
+    simulation.roles(role.to_string()).runs(RUNS)
 }
 
 pub(crate) fn on_node(spec: Value) -> Value {

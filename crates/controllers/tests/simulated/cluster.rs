@@ -1,12 +1,14 @@
 //! The controllers of nodes, roles and endpoints, and the scheduler's preemption.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, Pod, Secret, ServiceAccount};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::ResourceExt;
+use kube_lookout_controllers::Config;
+use kube_lookout_testkit::simulation::Fault;
 use serde_json::json;
 
-use crate::built_in::simulation;
+use crate::built_in::{configured, simulation};
 use crate::objects::{
     aggregated_role, manual_endpoints, merged, object, pod, pod_spec, role_part, service_without_selector,
 };
@@ -84,6 +86,27 @@ fn preemption_takes_no_more_than_it_needs() {
             cluster.settle().await?;
         }
         assert_eq!(Vec::from_iter(cluster.list::<Pod>().await?.iter().map(Pod::name_any)), ["high", "middle"]);
+        Ok(())
+    });
+}
+
+/// The key is RSA, since an ECDSA signature is random and no seed could replay it.
+#[test]
+fn legacy_token() {
+    let key = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&key, openssl::rsa::Rsa::generate(2048).unwrap().private_key_to_pem().unwrap()).unwrap();
+    let config = Config::default().set("serviceaccount-token", "privateKeyFile", key.path().to_str()).unwrap();
+    // An account that is made again loses its Secret, unless the two are made too quickly for that to be seen.
+    configured("serviceaccount-token", config).without(Fault::Recreate).explore(async |cluster| {
+        for name in ["kept", "deleted"] {
+            cluster.apply_object(&crate::objects::object("v1", "ServiceAccount", name, json!({}))).await?;
+            cluster.apply_object(&crate::objects::token_secret(name, name)).await?;
+        }
+        cluster.delete::<ServiceAccount>("deleted").await?;
+        cluster.settle().await?;
+        let secrets = cluster.list::<Secret>().await?;
+        assert_eq!(Vec::from_iter(secrets.iter().map(|it| it.name_any())), ["kept"]);
+        assert!(json!(secrets[0])["data"]["token"].is_string());
         Ok(())
     });
 }

@@ -5,6 +5,7 @@
 //! bounded size.
 
 mod common;
+mod condition_times;
 mod decoded;
 mod entry;
 mod index;

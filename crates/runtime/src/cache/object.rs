@@ -3,10 +3,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kube_lookout_wire::{Encoding, ManagedFields};
+use kube_lookout_wire::{Encoding, ManagedFields, RawObject};
 use serde::de::DeserializeOwned;
 
-use super::{Entry, Labels, ObjectKey, OwnerRef};
+use super::{Entry, Labels, ObjectKey, OwnerRef, condition_times};
 use crate::ResourceType;
 use crate::report::SECRET_WITHHELD;
 
@@ -135,13 +135,22 @@ impl<T> Object<T> {
 }
 
 pub(super) fn view<V: DeserializeOwned>(entry: &Entry, managed_fields: ManagedFields) -> Result<V, DecodeError> {
-    let decoded = entry.packed.unpack(|object| entry.common.origin.kind.decode(object, managed_fields));
+    let kind = &entry.common.origin.kind;
+    let decoded = entry.packed.unpack(|object| kind.decode(object, managed_fields)).or_else(|error| {
+        let Some(repaired) = with_condition_times_repaired(entry, managed_fields) else { return Err(error) };
+        kind.decode(RawObject { encoding: Encoding::Json, bytes: repaired.as_bytes() }, managed_fields)
+    });
     decoded.map_err(|error| match error.field() {
         field if entry.resource().holds_secrets() && !field.is_empty() => {
             DecodeError { cause: format!("{field}: {SECRET_WITHHELD}"), ..DecodeError::new::<V>(entry, String::new()) }
         }
         _ => DecodeError::new::<V>(entry, error.to_string()),
     })
+}
+
+fn with_condition_times_repaired(entry: &Entry, managed_fields: ManagedFields) -> Option<String> {
+    let mut whole = entry.packed.unpack(|object| entry.common.origin.kind.decode(object, managed_fields)).ok()?;
+    condition_times::repair(&mut whole).then(|| whole.to_string())
 }
 
 impl<T> Clone for Object<T> {

@@ -91,7 +91,14 @@ async fn reconcile(chosen: Chosen, tenants: Fleet, key: ClusterKey, cx: Context<
     let empty = || DynamicObject { types: None, metadata: Default::default(), data: json!({}) };
     let name = key.object().name().to_owned();
     let pair = Pair::new(sides, chosen.resource_in(&definition), empty, key.object().clone(), name);
+    let Some(in_tenant) = pair.in_tenant().get::<CustomResourceDefinition>(&chosen.definition()).await? else {
+        return Ok(Action::done());
+    };
     pair.remove_orphan().await?;
+    // The objects of a tenant's own CRD of that name are none of the shared cluster's concern.
+    if !pair.tenant().has_marked(in_tenant.annotations()) {
+        return Ok(if pair.tenant_object().await?.is_some() { Action::done() } else { Action::forget() });
+    }
     let down = pair.copy_down(|copy, original| shape(copy, original, has_subresource)).await;
     // A change that the shared cluster refuses must not keep the status from the tenant.
     down.and(copy_status_up(&pair, has_subresource).await)?;
@@ -102,9 +109,11 @@ fn shape(copy: &mut DynamicObject, original: &DynamicObject, has_subresource: bo
     let status = copy.data.get("status").cloned();
     copy.data = original.data.clone();
     set_status(copy, status);
-    if let Some(generation) = original.metadata.generation.filter(|_| has_subresource) {
-        copy.annotations_mut().insert(GENERATION.into(), generation.to_string());
-    }
+    // Without the subresource, each write of the status would itself be a new generation.
+    match original.metadata.generation.filter(|_| has_subresource) {
+        Some(generation) => copy.annotations_mut().insert(GENERATION.into(), generation.to_string()),
+        None => copy.annotations_mut().remove(GENERATION),
+    };
 }
 
 async fn copy_status_up(pair: &Pair<DynamicObject>, has_subresource: bool) -> Result<(), ProviderError> {

@@ -12,7 +12,7 @@ use kube_lookout::{Context, Object, ObjectKey, ResourceType};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::tenant::{CLUSTER, NAME, NAMESPACE, Tenant, Texts, UID, VC_NAME, VC_NAMESPACE, VC_UID, shortened};
+use super::tenant::{CLUSTER, COPY, NAME, NAMESPACE, Tenant, Texts, UID, VC_NAME, VC_NAMESPACE, VC_UID, shortened};
 use crate::ProviderError;
 use crate::outcome::unless_terminating;
 
@@ -227,7 +227,15 @@ impl<K: Resource + Serialize + DeserializeOwned + Clone + Send + Sync + 'static>
         let marks = copy.annotations();
         let original_name =
             marks.get(if is_namespace(&self.resource) { NAMESPACE } else { NAME }).or(copy.meta().name.as_ref());
-        self.tenant.has_marked(marks) && original_name.is_some_and(|name| name == self.key.name())
+        // A copy that 0.1.0 made lacks this mark until it is next synced.
+        let is_no_child = || copy.owner_references().iter().all(|owner| owner.controller != Some(true));
+        self.tenant.has_marked(marks)
+            && original_name.is_some_and(|name| name == self.key.name())
+            && marks.get(COPY).map_or_else(is_no_child, |mark| *mark == self.copy_mark())
+    }
+
+    fn copy_mark(&self) -> String {
+        format!("{}/{}", self.resource, self.shared_name)
     }
 
     /// The syncer's own keys are all opaque, so none of them can come from the tenant.
@@ -245,6 +253,7 @@ impl<K: Resource + Serialize + DeserializeOwned + Clone + Send + Sync + 'static>
             (CLUSTER, tenant.key()),
             (NAMESPACE, namespace),
             (VC_UID, &tenant.uid),
+            (COPY, &self.copy_mark()),
             (UID, &original.uid().unwrap_or_default()),
         ];
         marks.extend(identity.map(|(key, value)| (key.into(), value.into())).into_iter().chain(owner.clone()));

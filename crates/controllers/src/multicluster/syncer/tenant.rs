@@ -10,6 +10,8 @@ pub(super) const CLUSTER: &str = "tenancy.x-k8s.io/cluster";
 pub(super) const NAMESPACE: &str = "tenancy.x-k8s.io/namespace";
 /// Only on a copy whose original has another name.
 pub(super) const NAME: &str = "tenancy.x-k8s.io/name";
+/// The resource and the name of the copy itself. Something that has only inherited a copy's annotations has others.
+pub(super) const COPY: &str = "tenancy.x-k8s.io/copy";
 pub(super) const UID: &str = "tenancy.x-k8s.io/uid";
 pub(super) const VC_NAME: &str = "tenancy.x-k8s.io/vcname";
 pub(super) const VC_NAMESPACE: &str = "tenancy.x-k8s.io/vcnamespace";

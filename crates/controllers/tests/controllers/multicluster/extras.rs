@@ -22,14 +22,8 @@ fn an_ingress_goes_down_and_its_address_comes_up() {
     });
     shared.put(&object("networking.k8s.io/v1", "IngressClass", "edge", default));
     let ingress = |service: &str| {
-        let annotations = json!({"nginx.ingress.kubernetes.io/server-snippet": "deny all;"});
         let spec = json!({"defaultBackend": {"service": {"name": service, "port": {"number": 80}}}});
-        object(
-            "networking.k8s.io/v1",
-            "Ingress",
-            "web",
-            json!({"metadata": {"annotations": annotations}, "spec": spec}),
-        )
+        object("networking.k8s.io/v1", "Ingress", "web", json!({"spec": spec}))
     };
     // Admission sees the class through a cache.
     until(&true, || {
@@ -40,10 +34,16 @@ fn an_ingress_goes_down_and_its_address_comes_up() {
         own.put(&ingress(service));
         shared.shows("ingress web", "{..service.name} {.spec.ingressClassName}", &format!("{service} edge"));
     }
-    assert!(!shared.read("ingress web", "{.metadata.annotations}").contains("snippet"));
     let status = r#"{"status":{"loadBalancer":{"ingress":[{"ip":"192.0.2.7"}]}}}"#;
     shared.tell(&format!("patch ingress web --subresource=status -p={status}"));
     own.shows("ingress web", "{..ingress[0].ip}", "192.0.2.7");
+
+    own.tell("annotate ingress web nginx.ingress.kubernetes.io/auth-type=basic");
+    own.shows("events --field-selector=reason=NotSupported", "{.items[0].involvedObject.name}", "web");
+    shared.shows("ingresses", NAMES, "");
+    own.shows("ingress web", "{.status.loadBalancer}", "{}");
+    own.tell("annotate ingress web nginx.ingress.kubernetes.io/auth-type-");
+    shared.shows("ingresses", NAMES, "web");
     own.tell("delete ingress web");
     shared.shows("ingresses", NAMES, "");
     shared.tell("delete ingressclass edge");
@@ -93,12 +93,15 @@ fn definition(plural: &str, kind: &str, subresources: &Value) -> Value {
 fn a_chosen_custom_resource_goes_down_and_its_status_comes_up() {
     let trio = Trio::lock();
     let config = with("customResources", json!(["widgets.example.com/v1", "notes.example.com/v1"]));
-    let syncer = trio.syncer(config.clone());
+    let syncer = trio.syncer(config);
     let [own, shared] = trio.namespace(0, "custom");
     let widgets = definition("widgets", "Widget", &json!({"status": {}}));
+    let [other, its_copies] = trio.namespace(1, "custom");
+    trio.others[1].install(&definition("widgets", "Widget", &json!({})).to_string());
+    other.put(&object("example.com/v1", "Widget", "private", json!({"status": {"disk": "kept"}})));
     let others = [definition("notes", "Note", &json!({})), definition("secrecies", "Secrecy", &json!({}))];
     trio.host.install(&list(others.into_iter().chain([widgets.clone()])).to_string());
-    let served = "{.spec.versions[*].name} {.status.conditions[?(@.type=='Established')].status}";
+    let served = "{.spec.versions[?(@.storage==true)].name} {.status.conditions[?(@.type=='Established')].status}";
     own.shows("crd widgets.example.com", served, "v1 True");
     own.shows("crd notes.example.com", served, "v1 True");
 
@@ -126,12 +129,20 @@ fn a_chosen_custom_resource_goes_down_and_its_status_comes_up() {
     drop(syncer);
     until(&0, || trio.proxies[0].open_watches());
     own.tell("delete widget b");
-    let _syncer = trio.syncer(config);
+    // An operator may give what it makes the annotations of its custom resource.
+    let inherited: Value = shared.read("widget a", "{.metadata.annotations}").parse().unwrap();
+    let child = |kind, name| object("v1", kind, name, json!({"metadata": {"annotations": inherited}}));
+    shared.put(&list([child("Secret", "a-password"), child("ConfigMap", "a")]));
+    let _syncer = trio.syncer(with("customResources", "widgets.example.com/v2"));
     shared.shows("widgets", NAMES, "a");
+    own.shows("crd widgets.example.com", served, "v2 True");
 
     let uid = own.read("widget a", "{.metadata.uid}");
     shared.tell("delete crd widgets.example.com --timeout=120s");
     trio.host.install(&widgets.to_string());
     shared.shows("widget a", "{.spec.size}", "2");
     assert_eq!(own.read("widget a", "{.metadata.uid}"), uid);
+    assert_eq!(shared.read("secret/a-password configmap/a", "{.items[*].kind}"), "Secret ConfigMap");
+    assert_eq!(its_copies.read("widgets", NAMES), "");
+    assert_eq!(other.read("widget private", "{.status.disk}"), "kept");
 }

@@ -129,3 +129,24 @@ fn one_tenants_write_overtakes_anothers_backlog_of_a_thousand() {
     busy.tell("delete --raw /api/v1/namespaces/backlog/configmaps");
     busy_copies.tell("delete --raw /api/v1/namespaces/one-backlog/configmaps");
 }
+
+#[test]
+fn the_claim_of_an_ephemeral_volume_is_left_to_the_host_and_has_no_forged_marks() {
+    let trio = Trio::lock();
+    let _syncer = trio.syncer(Config::default());
+    let [own, shared] = trio.namespace(0, "ephemeral");
+    let mut pod = crate::objects::pod_with_scratch("web");
+    pod["spec"]["volumes"][0]["ephemeral"]["volumeClaimTemplate"]["metadata"]["annotations"] =
+        json!({"tenancy.x-k8s.io/uid": "forged", "team": "red"});
+    own.put(&pod);
+    shared.shows("pod web", "{..volumeClaimTemplate.metadata.annotations}", r#"{"team":"red"}"#);
+
+    let uid = own.read("pod web", "{.metadata.uid}");
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": "web", "uid": uid, "controller": true});
+    for name in ["web-data", "web-other"] {
+        own.put(&merged(claim(name, "none", "1Gi", json!({})), json!({"metadata": {"ownerReferences": [owner]}})));
+    }
+    shared.shows("pvc", NAMES, "web-other");
+    own.tell("delete pods,pvc --all --timeout=120s");
+    shared.shows("pods,pvc", NAMES, "");
+}

@@ -1,7 +1,7 @@
 //! The CRDs of the chosen custom resources come up.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceConversion, CustomResourceDefinition as Definition, CustomResourceDefinitionVersion,
+    CustomResourceConversion, CustomResourceDefinition as Definition,
 };
 use kube_lookout::Object;
 
@@ -32,13 +32,15 @@ impl SyncPlugin for Definitions {
         Ok(())
     }
 
-    /// A copy has the chosen version alone, since a tenant cannot reach the shared cluster's conversion webhook.
+    /// A tenant cannot reach a conversion webhook, so the copy of a CRD that has one gets the chosen version alone.
     async fn upward(&self, pair: &Pair<Definition>) -> Result<(), ProviderError> {
         let shared = pair.note(pair.in_shared().get::<Definition>(pair.key()).await?);
         let Some((chosen, shared)) = self.named(pair.key().name()).zip(shared) else { return Ok(()) };
-        let version = chosen.version_in(&shared)?.clone();
+        let chosen = &chosen.version_in(&shared)?.name;
+        let has_webhook = shared.spec.conversion.as_ref().is_some_and(|it| it.strategy != "None");
         let mut wanted = Definition::clone(&shared);
-        wanted.spec.versions = vec![CustomResourceDefinitionVersion { storage: true, ..version }];
+        wanted.spec.versions.iter_mut().for_each(|version| version.storage = version.name == *chosen);
+        wanted.spec.versions.retain(|version| version.storage || !has_webhook);
         wanted.spec.conversion = Some(CustomResourceConversion { strategy: "None".into(), webhook: None });
         // Its name stands for its UID, so that a CRD which is installed again updates the same copy.
         wanted.metadata.uid.clone_from(&shared.metadata.name);

@@ -37,7 +37,10 @@ pub(super) fn shared(original: &Pod, tenant: &Tenant, addresses: &Addresses) -> 
     // The shared cluster's admission sets these. A class of its own would let a tenant preempt the others.
     (spec.priority_class_name, spec.priority, spec.preemption_policy, spec.overhead) = Default::default();
     (spec.subdomain, spec.ephemeral_containers) = Default::default();
-    spec.volumes.iter_mut().flatten().for_each(rewrite_volume);
+    for volume in spec.volumes.iter_mut().flatten() {
+        rewrite_volume(volume);
+        confine_claim_template(volume, tenant);
+    }
     for container in spec.containers.iter_mut().chain(spec.init_containers.iter_mut().flatten()) {
         rewrite_environment(container, &namespace, &original.uid().unwrap_or_default());
     }
@@ -93,6 +96,15 @@ fn rewrite_volume(volume: &mut Volume) {
             .iter_mut()
             .filter_map(|it| it.config_map.as_mut())
             .for_each(|map| map.name = config_map_name(&map.name));
+    }
+}
+
+/// The claim of an ephemeral volume is held to the same rules as the copy of any other claim.
+fn confine_claim_template(volume: &mut Volume, tenant: &Tenant) {
+    let Some(template) = volume.ephemeral.as_mut().and_then(|it| it.volume_claim_template.as_mut()) else { return };
+    template.spec.data_source_ref.iter_mut().for_each(|source| source.namespace = None);
+    for texts in template.metadata.iter_mut().flat_map(|it| [&mut it.labels, &mut it.annotations]).flatten() {
+        texts.retain(|key, _| !tenant.is_opaque(key));
     }
 }
 

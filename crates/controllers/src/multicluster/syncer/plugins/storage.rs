@@ -1,6 +1,6 @@
 //! Claims go down. The volumes that they get come up, and so do the public classes.
 
-use k8s_openapi::api::core::v1::{Namespace, PersistentVolume as Volume, PersistentVolumeClaim as Claim};
+use k8s_openapi::api::core::v1::{Namespace, PersistentVolume as Volume, PersistentVolumeClaim as Claim, Pod};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -22,6 +22,9 @@ impl SyncPlugin for Claims {
     const ID: &'static str = "persistentvolumeclaim";
 
     async fn downward(&self, pair: &Pair<Claim>) -> Result<(), ProviderError> {
+        if is_ephemeral(pair).await? {
+            return Ok(());
+        }
         let shape = |copy: &mut Claim, original: &Claim| {
             let mut wanted = original.spec.clone().unwrap_or_default();
             // It could name a claim of another tenant.
@@ -41,6 +44,19 @@ impl SyncPlugin for Claims {
         }
         Ok(())
     }
+}
+
+/// The shared cluster makes such a claim itself, for the pod's copy, which could use no other.
+async fn is_ephemeral(pair: &Pair<Claim>) -> Result<bool, Error> {
+    let Some(claim) = pair.tenant_object().await? else { return Ok(false) };
+    let Some(owner) = claim.owner_references().iter().find(|it| it.kind == "Pod" && it.controller == Some(true)) else {
+        return Ok(false);
+    };
+    let Some(volume) = pair.key().name().strip_prefix(&format!("{}-", owner.name)) else { return Ok(false) };
+    let pod = pair.in_tenant().get::<Pod>((pair.key().namespace(), &owner.name)).await?;
+    Ok(pod.is_none_or(|pod| {
+        pod.spec.iter().flat_map(|it| it.volumes.iter().flatten()).any(|it| it.name == volume && it.ephemeral.is_some())
+    }))
 }
 
 impl SyncPlugin for Volumes {
