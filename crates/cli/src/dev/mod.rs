@@ -215,6 +215,8 @@ impl Dev {
         if self.controllers.includes("volume-binder") {
             let client = client.clone();
             deferred.attempt(async move || storage::install_class(client.clone()).await).await?;
+        } else if self.runs("volume-binder") {
+            tracing::warn!("upstream's volume binder cannot use {}, so no claim gets a folder", storage::PROVISIONER);
         }
         if self.runs("serviceaccount") {
             let account = Scope::namespaces(["default"]).fields("metadata.name=default")?;

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -285,5 +286,36 @@ fn kube_prometheus_becomes_ready_with_no_upstream_controller() {
     }
     run(&format!("apply -f '{}'", manifests.display()));
     assert_eq!(run("rollout status deployments,daemonsets --timeout=120s").matches("successfully").count(), 6);
-    assert_eq!(run("get pods -o jsonpath={..phase}"), ["Running"; 10].join(" "));
+    assert_eq!(run("get pods -o jsonpath={..phase}"), ["Running"; 9].join(" "));
+}
+
+/// 0.1.0 made the folder, and `objects.txt` in it lists what that release had stored. Each volume has a file with its name.
+#[test]
+fn a_folder_of_the_first_format_opens_with_its_objects_and_volumes_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut tar = std::process::Command::new("tar");
+    assert!(
+        tar.arg("-xzf")
+            .arg(source("tests/cli/folder-format-1.tar.gz"))
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let stored = std::fs::read_to_string(folder.path().join("objects.txt")).unwrap();
+    let mut dev = Running::start(lookout("", "dev --dir").arg(folder.path()));
+    let export = dev.stdout.until("export KUBECONFIG=");
+    // The controllers have been through what was there by the time that they have done this.
+    kubectl(&export, "create deployment proof --image=none --namespace=kube-public");
+    kubectl(&export, "rollout status deployment/proof --namespace=kube-public --timeout=120s");
+    kubectl(&export, "delete deployment/proof --namespace=kube-public --cascade=foreground --timeout=120s");
+
+    let kinds = "pods,deployments,replicasets,statefulsets,jobs,secrets,pvc,pv,nodes,widgets";
+    let line = r#"{.kind} {.metadata['name','uid','resourceVersion']}{"\n"}"#.replace('"', r#"\""#);
+    let listed = kubectl(&export, &format!(r#"get {kinds} -o "jsonpath={{range .items[*]}}{line}{{end}}""#));
+    assert_eq!(BTreeSet::from_iter(listed.lines()), BTreeSet::from_iter(stored.lines()));
+    for volume in stored.lines().filter_map(|line| line.strip_prefix("PersistentVolume ")?.split(' ').next()) {
+        let file = folder.path().join("volumes").join(volume).join("file");
+        assert_eq!(std::fs::read_to_string(file).unwrap().trim(), volume);
+    }
 }

@@ -53,7 +53,11 @@ fn arrivals(
                 found.decode().ok().filter(|it| chosen.version_in(it).is_ok()).map(|it| chosen.resource_in(&it))
             }
             Event::Synced { .. } if watched.is_empty() => {
-                tracing::warn!("{} is not synced until the shared cluster serves that version", chosen.definition());
+                let name = chosen.definition();
+                tracing::warn!(
+                    "{name} will be synced once its CRD is there, namespaced, and serves {}",
+                    chosen.version
+                );
                 None
             }
             _ => None,
@@ -83,7 +87,9 @@ async fn reconcile(chosen: Chosen, tenants: Fleet, key: ClusterKey, cx: Context<
     let Some(definition) = cx.get::<CustomResourceDefinition>(&chosen.definition()).await? else {
         return Ok(Action::done());
     };
-    let has_subresource = chosen.version_in(&definition)?.subresources.as_ref().is_some_and(|it| it.status.is_some());
+    // The CRD's own reconcile reports what is wrong with it.
+    let Ok(version) = chosen.version_in(&definition) else { return Ok(Action::done()) };
+    let has_subresource = version.subresources.as_ref().is_some_and(|it| it.status.is_some());
     let sides = match sides_of(key.cluster(), &tenants, cx).await? {
         ControlFlow::Continue(sides) => sides,
         ControlFlow::Break(action) => return Ok(action),

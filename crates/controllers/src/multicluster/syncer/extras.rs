@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::rbac::v1::PolicyRule;
 
-use super::chosen::Chosen;
+use super::chosen::{Choices, Chosen};
 use super::{ALL, READ, REGISTRATION};
 use crate::Config;
 use crate::config::Settings;
@@ -12,7 +12,7 @@ use crate::setting::{FromConfig, Key};
 pub(super) const INGRESSES: Key<bool> = Key::new("ingresses", "false", "Whether Ingresses go down");
 pub(super) const PRIORITY_CLASSES: Key<bool> =
     Key::new("priorityClasses", "false", "Whether public PriorityClasses come up, and pods may use them");
-pub(super) const CUSTOM_RESOURCES: Key<Vec<Chosen>> =
+pub(super) const CUSTOM_RESOURCES: Key<Choices> =
     Key::optional("customResources", "The custom resources that go down, such as widgets.example.com/v1");
 
 pub(super) struct Extras {
@@ -23,14 +23,7 @@ pub(super) struct Extras {
 
 impl Extras {
     pub(super) fn of(settings: Settings<'_>) -> anyhow::Result<Self> {
-        let custom = settings.given(&CUSTOM_RESOURCES).unwrap_or_default();
-        for (place, chosen) in custom.iter().enumerate() {
-            let name = chosen.definition();
-            let is_repeated = custom[..place].iter().any(|earlier| earlier.definition() == name);
-            anyhow::ensure!(!is_repeated, "customResources names {name} twice");
-            // A tenant could then attach any server as another tenant.
-            anyhow::ensure!(chosen.group != "tenancy.x-k8s.io", "customResources may not name {name}");
-        }
+        let Choices(custom) = settings.given(&CUSTOM_RESOURCES).unwrap_or_default();
         Ok(Self { ingresses: settings.get(&INGRESSES)?, priority_classes: settings.get(&PRIORITY_CLASSES)?, custom })
     }
 }
@@ -43,7 +36,7 @@ pub(super) fn rules(config: &Config) -> Vec<PolicyRule> {
     if given(config, &PRIORITY_CLASSES) == Some(true) {
         rules.push(rule(READ, "scheduling.k8s.io", "priorityclasses"));
     }
-    if let Some(custom) = given(config, &CUSTOM_RESOURCES) {
+    if let Some(Choices(custom)) = given(config, &CUSTOM_RESOURCES) {
         rules.push(rule(READ, "apiextensions.k8s.io", "customresourcedefinitions"));
         rules.extend(custom.iter().map(|chosen| rule(ALL, &chosen.group, &chosen.plural)));
     }

@@ -4,6 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceConversion, CustomResourceDefinition as Definition,
 };
 use kube_lookout::Object;
+use kube_lookout::events::Event;
 
 use super::upward::copy_up;
 use crate::ProviderError;
@@ -36,7 +37,13 @@ impl SyncPlugin for Definitions {
     async fn upward(&self, pair: &Pair<Definition>) -> Result<(), ProviderError> {
         let shared = pair.note(pair.in_shared().get::<Definition>(pair.key()).await?);
         let Some((chosen, shared)) = self.named(pair.key().name()).zip(shared) else { return Ok(()) };
-        let chosen = &chosen.version_in(&shared)?.name;
+        let chosen = match chosen.version_in(&shared) {
+            Ok(version) => &version.name,
+            Err(flaw) => {
+                pair.in_shared().recorder().record(&shared, Event::warning("NotSupported", flaw.to_string()));
+                return Ok(());
+            }
+        };
         let has_webhook = shared.spec.conversion.as_ref().is_some_and(|it| it.strategy != "None");
         let mut wanted = Definition::clone(&shared);
         wanted.spec.versions.iter_mut().for_each(|version| version.storage = version.name == *chosen);
