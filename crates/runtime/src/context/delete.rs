@@ -21,6 +21,9 @@ pub struct Deleting {
 impl<T, S> Context<T, S> {
     /// Deletes an object. It is no error if it has gone already, even if another has its name.
     ///
+    /// A target that has only a name is first read from the server, so that the delete can have its UID as a precondition.
+    /// If that read is forbidden, the delete has no precondition.
+    ///
     /// Its dependents are deleted in the background, unless it has the finalizer `orphan` or `foregroundDeletion`. The
     /// server would orphan the pods of a Job or a ReplicationController by default, so for those two kinds the policy is
     /// `Background`, which also removes either finalizer.
@@ -59,6 +62,16 @@ impl Deleting {
         if if_unchanged && version.is_none() {
             return Err(Error::invalid(format_args!("delete {address}"), "its resourceVersion is not known"));
         }
+        // Without a UID, a request that lands late would delete whatever has taken the name since.
+        let uid = match uid {
+            Some(uid) => Some(uid),
+            None => match reconcile.refresh(&address).await {
+                Ok(Some(found)) => Some(found.metadata.uid.to_string()),
+                Ok(None) => return Ok(()),
+                Err(error) if error.status().is_some_and(|status| status.code == 403) => None,
+                Err(error) => return Err(error),
+            },
+        };
         let precondition = Precondition::of(uid.clone(), version.clone().filter(|_| if_unchanged));
         let write = Write::new(address.clone(), Verb::Delete { propagation, grace_period: grace }, precondition);
         match reconcile.send(write, Hints { seen_version: version, generated: None }).await {

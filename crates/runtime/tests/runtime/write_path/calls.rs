@@ -262,3 +262,17 @@ async fn a_fight_over_more_objects_than_the_brake_follows_is_slowed() {
     let _operators = [start("first").await, start("second").await];
     super::loops::assert_slow(&rig, 12).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delete_by_name_that_lands_late_misses_a_successor() {
+    let rig = Rig::new().await;
+    let cx = rig.context(rig.manager().await).await;
+    rig.run("create secret generic a");
+    rig.proxy.inject(|request| request.is_write().then_some(Fault::Hold(Duration::from_secs(3))));
+    let deleting = tokio::spawn(cx.delete(Target::<Secret>::named(rig.kubectl.namespace(), "a")).into_future());
+    eventually(1, async || rig.proxy.open_writes()).await;
+    rig.run("delete secret a --ignore-not-found");
+    rig.run("create secret generic a");
+    deleting.await.unwrap().unwrap();
+    assert_eq!(rig.run("get secrets -o jsonpath={.items[*].metadata.name}"), "a");
+}
